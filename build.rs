@@ -21,7 +21,7 @@ mod harness {
 
     pub fn generate_header() {
         /// Every `pub` item in these modules is part of the C interface.
-        const SOURCES: [&str; 4] = ["src/status.rs", "src/abi/mod.rs", "src/report.rs", "src/capi/mod.rs"];
+        const SOURCES: [&str; 3] = ["src/abi/mod.rs", "src/base/report.rs", "src/capi/mod.rs"];
 
         println!("cargo::rerun-if-changed=src");
         println!("cargo::rerun-if-changed=cbindgen.toml");

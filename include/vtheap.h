@@ -305,6 +305,21 @@ typedef struct vth_dl_itanium_vtable {
 } vth_dl_itanium_vtable;
 
 /**
+ * MSVC and clang-cl: one destructor slot. Answers as libER documents.
+ */
+#define VTH_DL_MSVC 1
+
+/**
+ * GCC, MinGW and Clang on Linux: two destructor slots. Answers as libER documents.
+ */
+#define VTH_DL_ITANIUM 2
+
+/**
+ * The MSVC offsets, with the answers that a game's own code expects.
+ */
+#define VTH_DL_GAME 3
+
+/**
  * Success.
  */
 #define VTH_OK 0
@@ -383,21 +398,6 @@ typedef struct vth_dl_itanium_vtable {
  * The adapter was destroyed, but its table's `deinit` returned the number of `VTH_IN_USE`.
  */
 #define VTH_DEINIT_REFUSED 15
-
-/**
- * MSVC and clang-cl: one destructor slot. Answers as libER documents.
- */
-#define VTH_DL_MSVC 1
-
-/**
- * GCC, MinGW and Clang on Linux: two destructor slots. Answers as libER documents.
- */
-#define VTH_DL_ITANIUM 2
-
-/**
- * The MSVC offsets, with the answers that a game's own code expects.
- */
-#define VTH_DL_GAME 3
 
 /**
  * A block that is already free was freed or reallocated. The call was refused.

@@ -3,8 +3,8 @@
 use core::any::Any;
 use core::ptr::{self, NonNull};
 
-use crate::status::Error;
-use crate::sync::VisitLock;
+use crate::abi::status::Error;
+use crate::base::sync::VisitLock;
 
 /// A power of two from [`Align::MIN`] to [`Align::MAX`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,19 +9,13 @@ compile_error!("vtheap supports x86-64 Linux and Windows");
 // Each module imports only from the groups below it.
 
 mod api;
-
 pub mod capi;
-#[cfg(feature = "standalone")]
-mod standalone;
 
-mod compose;
-
-mod create;
-mod release;
+mod lifecycle;
 
 mod face;
 
-mod live;
+mod registry;
 
 mod adapter;
 mod arena;
@@ -29,20 +23,15 @@ mod wrapper;
 
 mod handle;
 
-mod annex;
 mod heap;
 
 mod allocator;
-mod meta;
-mod report;
 
-mod sync;
+mod base;
 
 pub mod abi;
 mod os;
-mod status;
-mod text;
 
+pub use abi::status::Error;
 pub use allocator::Stats;
 pub use api::*;
-pub use status::Error;

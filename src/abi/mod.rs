@@ -3,6 +3,7 @@
 
 mod dl;
 mod mt;
+pub(crate) mod status;
 
 pub use dl::*;
 pub use mt::*;

@@ -5,7 +5,7 @@ use core::ffi::c_void;
 use memoffset::offset_of;
 use static_assertions::const_assert_eq;
 
-use crate::status::vth_status;
+use crate::abi::status::vth_status;
 
 /// Four functions in the order of mtcore's `Allocator::VTable`.
 #[repr(C)]

@@ -7,13 +7,13 @@ use core::mem::offset_of;
 use core::ptr::NonNull;
 
 use super::returned;
+use crate::abi::status::Error;
 use crate::abi::{
     VTH_DL_GAME, VTH_DL_ITANIUM, vth_dl_itanium_vtable, vth_dl_layout, vth_dl_methods, vth_dl_msvc_vtable,
 };
 use crate::allocator::{Align, Allocator, Origin, Stats};
 use crate::handle::Lease;
 use crate::os::foreign;
-use crate::status::Error;
 
 pub struct DlAdapter {
     object: NonNull<c_void>,

@@ -8,13 +8,13 @@ use core::ptr::NonNull;
 
 use super::returned;
 use super::tracked::{Block, Supplier};
+use crate::abi::status::{Error, VTH_DEINIT_REFUSED, VTH_IN_USE, VTH_NO_ALLOC, VTH_OK, vth_status};
 use crate::abi::{vth_mt_allocator, vth_mt_vtable};
 use crate::allocator::{Align, Allocator};
+use crate::base::report::{self, VTH_REPORT_DEINIT_FAILED};
+use crate::base::sync::{Lock, VisitLock};
 use crate::handle::Lease;
 use crate::os::foreign;
-use crate::report::{self, VTH_REPORT_DEINIT_FAILED};
-use crate::status::{Error, VTH_DEINIT_REFUSED, VTH_IN_USE, VTH_NO_ALLOC, VTH_OK, vth_status};
-use crate::sync::{Lock, VisitLock};
 
 type Memory = Option<NonNull<u8>>;
 

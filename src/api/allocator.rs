@@ -7,8 +7,9 @@ use core::ptr::{self, NonNull};
 use crate::abi::{VTH_DL_GAME, VTH_DL_ITANIUM, VTH_DL_MSVC, vth_mt_allocator};
 use crate::allocator::{Allocator as _, Stats};
 use crate::capi::vth_allocator;
+use crate::face;
 use crate::handle::{Handle, Header};
-use crate::{create, face};
+use crate::lifecycle::create;
 
 /// Which C++ ABI a `DLAllocator`'s table follows. It is the C++ compiler's choice, not the system's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

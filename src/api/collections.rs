@@ -6,8 +6,8 @@ use core::ptr::NonNull;
 
 use super::{Allocator, DefaultHeap, Owned};
 use crate::allocator::{Align, Allocator as _};
-use crate::create;
 use crate::handle::Handle;
+use crate::lifecycle::create;
 
 type Block = Option<NonNull<[u8]>>;
 

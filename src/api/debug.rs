@@ -3,9 +3,9 @@
 use core::fmt;
 
 use super::{Allocator, Owned, kind};
-use crate::create;
+use crate::abi::status::{Error, VTH_NO_MEMORY, VTH_WRITE_FAILED};
 use crate::handle::Handle;
-use crate::status::{Error, VTH_NO_MEMORY, VTH_WRITE_FAILED};
+use crate::lifecycle::create;
 use crate::wrapper::debug::Debug;
 /// The fields mean what those of [`vth_debug_options`](crate::capi::vth_debug_options) do.
 pub use crate::wrapper::debug::Options as DebugOptions;

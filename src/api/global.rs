@@ -6,10 +6,10 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire};
 use core::{mem, ptr};
 
 use super::{Allocator, Owned};
+use crate::abi::status::Error;
 use crate::allocator::{Align, Allocator as _, or_null, resize};
-use crate::create;
 use crate::handle::Handle;
-use crate::status::Error;
+use crate::lifecycle::create;
 
 /// The process-wide heap as a `#[global_allocator]`, shared with C and C++ code that uses `vth_default()`.
 ///

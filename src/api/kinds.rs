@@ -7,10 +7,11 @@ use core::num::NonZero;
 use core::ptr;
 
 use super::{Allocator, DlLayout, Owned};
+use crate::abi::status::Error;
 use crate::abi::vth_mt_allocator;
 use crate::arena::{self, Backing};
-use crate::status::Error;
-use crate::{compose, create, heap};
+use crate::heap;
+use crate::lifecycle::{compose, create};
 
 /// What tells the aliases of [`Owned`] apart.
 pub mod kind {

@@ -6,9 +6,9 @@ use core::mem::ManuallyDrop;
 use core::ops::Deref;
 
 use super::Allocator;
-use crate::create;
+use crate::abi::status::Error;
 use crate::handle::Handle;
-use crate::status::Error;
+use crate::lifecycle::create;
 
 /// An allocator that is destroyed when this is dropped. It borrows what it is built on for `'a`.
 /// Use it by its aliases, such as [`Heap`](crate::Heap) and [`Arena`](crate::Arena).

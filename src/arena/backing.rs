@@ -4,9 +4,9 @@ use core::ptr::NonNull;
 
 use super::chunk::Chunk;
 use super::marks::{ADDRESS_LIMIT, GRANULE, Marks};
+use crate::abi::status::{Error, VTH_BAD_REGION, VTH_REGION_TOO_SMALL};
 use crate::allocator::{Allocator, Stats};
 use crate::handle::{Handle, Lease};
-use crate::status::{Error, VTH_BAD_REGION, VTH_REGION_TOO_SMALL};
 
 const SMALLEST_BUFFER: usize = 256;
 

@@ -4,7 +4,7 @@ use core::ops::Range;
 use core::ptr::NonNull;
 
 use super::marks::{GRANULE, LONGEST_SHORT, Marks, PAGE};
-use crate::sync::Field;
+use crate::base::sync::Field;
 
 /// Room for blocks, followed by their marks. A chunk with no marks is one block from end to end.
 pub struct Chunk {

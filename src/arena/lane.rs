@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use super::chunk::Chunk;
 use super::marks::{GRANULE, LONGEST_SHORT, LongMarks, ShortMarks};
 use crate::allocator::Align;
-use crate::sync::Field;
+use crate::base::sync::Field;
 
 const SHORTEST_RUN: usize = 8 << 10;
 const LONGEST_RUN: usize = 1 << 20;

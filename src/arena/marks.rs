@@ -11,7 +11,7 @@
 use core::ops::Range;
 
 use crate::allocator::Align;
-use crate::sync::Field;
+use crate::base::sync::Field;
 
 pub const GRANULE: usize = Align::MIN.bytes();
 pub const PAGE: usize = 1 << 10;

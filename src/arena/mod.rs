@@ -13,12 +13,13 @@ mod marks;
 use core::iter;
 use core::ptr::NonNull;
 
+use crate::abi::status::{Error, VTH_IN_USE, VTH_WRONG_KIND};
 use crate::allocator::{Align, Allocator, Origin, Stats};
+use crate::base::records;
+use crate::base::report::{self, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_INTERIOR_POINTER};
+use crate::base::sync::{Field, Lock, VisitLock};
 use crate::handle::Handle;
-use crate::report::{self, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_INTERIOR_POINTER};
-use crate::status::{Error, VTH_IN_USE, VTH_WRONG_KIND};
-use crate::sync::{Field, Lock, VisitLock};
-use crate::{meta, os};
+use crate::os;
 pub use backing::Backing;
 use chunk::Chunk;
 use lane::Lane;
@@ -95,10 +96,10 @@ impl Arena {
         let chunks = self.grown();
         self.newest.set(None);
         for chunk in chunks {
-            // SAFETY: `adopt` took the record from `meta`, and the iterator has already read its link.
+            // SAFETY: `adopt` took the record from `records`, and the iterator has already read its link.
             unsafe {
                 self.backing.parent().inspect(|parent| parent.deallocate(chunk.start().as_ptr()));
-                meta::free(NonNull::from(chunk));
+                records::free(NonNull::from(chunk));
             }
         }
     }
@@ -139,7 +140,7 @@ impl Arena {
 
     fn adopt(&self, supply: &mut Supply, chunk: Chunk) -> Option<()> {
         // SAFETY: the record lasts until `release_chunks`.
-        let chunk = unsafe { meta::new(|| chunk)?.as_ref() };
+        let chunk = unsafe { records::new(|| chunk)?.as_ref() };
         chunk.older.set(self.newest.get());
         self.newest.publish(Some(chunk));
         supply.current = chunk.marks().map_or(supply.current, |_| Some(chunk));

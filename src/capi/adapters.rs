@@ -3,10 +3,10 @@
 use core::ffi::c_void;
 
 use super::boundary::{handle, output, read_sized, vth_allocator};
+use crate::abi::status::{status_of, vth_status};
 use crate::abi::{vth_dl_layout, vth_mt_allocator};
-use crate::compose;
 use crate::handle::Handle;
-use crate::status::{status_of, vth_status};
+use crate::lifecycle::compose;
 
 /// Options for `vth_from_mt`. Start from `VTH_MT_OPTIONS_INIT`.
 #[repr(C)]

@@ -4,10 +4,11 @@ use core::ffi::c_void;
 use core::ptr::{self, NonNull};
 
 use super::boundary::{handle, output, read_sized, vth_allocator};
+use crate::abi::status::{status_of, vth_status};
 use crate::abi::{vth_dl_layout, vth_mt_allocator};
 use crate::allocator::Allocator;
-use crate::status::{status_of, vth_status};
-use crate::{create, face};
+use crate::face;
+use crate::lifecycle::create;
 
 /// An allocator's counters, exact whenever no call on it is in flight. Start from `VTH_STATS_INIT`.
 #[repr(C)]

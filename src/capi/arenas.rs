@@ -4,10 +4,10 @@ use core::ffi::c_void;
 use core::ptr;
 
 use super::boundary::{handle, output, vth_allocator};
+use crate::abi::status::{Error, status_of, vth_status};
 use crate::arena::{Arena, Backing};
-use crate::create;
 use crate::handle::Handle;
-use crate::status::{Error, status_of, vth_status};
+use crate::lifecycle::create;
 
 fn publish(backing: Backing) -> Result<*mut vth_allocator, Error> {
     create::publish(|| Arena::new(backing)).map(Handle::as_ptr)

@@ -2,8 +2,10 @@
 
 use core::ptr;
 
+use crate::abi::status::{
+    Error, VTH_BAD_STRUCT_SIZE, VTH_NULL_ALLOCATOR, VTH_NULL_OUTPUT, status_of, vth_status,
+};
 use crate::handle::Handle;
-use crate::status::{Error, VTH_BAD_STRUCT_SIZE, VTH_NULL_ALLOCATOR, VTH_NULL_OUTPUT, status_of, vth_status};
 
 /// An allocator of any kind.
 ///

@@ -7,9 +7,9 @@ use core::slice;
 use super::boundary::{handle, vth_allocator};
 use crate::abi::vth_dl_layout;
 use crate::allocator::Allocator;
-use crate::face::typed;
+use crate::face::rtti;
 use crate::handle::Handle;
-use crate::{create, release};
+use crate::lifecycle::{create, release};
 
 /// As `vth_as_dl`, with type information. `classes` are the `std::type_info*` of a declaration of
 /// DLAllocator and of its bases, most derived first. They are copied, unless `borrow` asks for the
@@ -27,7 +27,7 @@ pub unsafe extern "C" fn vth_as_typed_dl(
     let object = unsafe {
         let classes = if classes.is_null() { &[] } else { slice::from_raw_parts(classes, count) };
         let handle = handle(allocator).ok().filter(|_| !classes.contains(&ptr::null()));
-        handle.and_then(|handle| typed::view(handle, layout, classes, borrow))
+        handle.and_then(|handle| rtti::view(handle, layout, classes, borrow))
     };
     object.map_or(ptr::null_mut(), NonNull::as_ptr)
 }
@@ -45,7 +45,7 @@ pub unsafe extern "C" fn vth_attach(allocator: *mut vth_allocator, words: *const
             record.write(*words);
             Some(())
         };
-        let copy = handle.header().annex.intern(|record| record == words, fill);
+        let copy = handle.header().attachments.intern(|record| record == words, fill);
         copy.map_or(ptr::null_mut(), |copy| copy.as_ptr().cast_mut().cast())
     }
 }
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn vth_release(allocator: *mut vth_allocator) {
 pub unsafe extern "C" fn vth_keep(allocator: *mut vth_allocator) {
     // SAFETY: the handle is null or live.
     if let Ok(handle) = unsafe { handle(allocator) } {
-        handle.header().annex.kept.set(true);
+        handle.header().attachments.kept.set(true);
     }
 }
 

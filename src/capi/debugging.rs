@@ -4,12 +4,12 @@ use core::ffi::{CStr, c_char};
 use core::num::NonZero;
 
 use super::boundary::{handle, output, read_sized, vth_allocator};
-use crate::create;
-use crate::handle::Handle;
-use crate::os::calls::write_file;
-use crate::status::{
+use crate::abi::status::{
     Error, VTH_NO_MEMORY, VTH_NULL_OUTPUT, VTH_WRITE_FAILED, VTH_WRONG_KIND, status_of, vth_status,
 };
+use crate::handle::Handle;
+use crate::lifecycle::create;
+use crate::os::backtrace::write_file;
 use crate::wrapper::debug::{self, Debug};
 
 /// Options for `vth_debug_new`. Start from `VTH_DEBUG_OPTIONS_INIT`.

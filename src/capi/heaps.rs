@@ -4,9 +4,10 @@ use core::ffi::{CStr, c_char, c_void};
 use core::ptr;
 
 use super::boundary::{handle_or_null, output, read_sized, vth_allocator};
+use crate::abi::status::vth_status;
 use crate::handle::Handle;
-use crate::status::vth_status;
-use crate::{create, heap};
+use crate::heap;
+use crate::lifecycle::create;
 
 /// Options for `vth_heap_new`. Start from `VTH_HEAP_OPTIONS_INIT`.
 #[repr(C)]

@@ -2,8 +2,8 @@
 
 use core::ffi::{c_char, c_void};
 
-use crate::report::{self, vth_report_handler};
-use crate::status::{self, vth_status};
+use crate::abi::status::{self, vth_status};
+use crate::base::report::{self, vth_report_handler};
 
 /// The library's version, such as "0.1.0".
 #[unsafe(no_mangle)]

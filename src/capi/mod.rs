@@ -14,6 +14,8 @@ mod cpp;
 mod debugging;
 mod heaps;
 mod library;
+#[cfg(feature = "standalone")]
+mod standalone;
 mod tables;
 
 pub use adapters::*;
@@ -27,6 +29,6 @@ pub use heaps::*;
 pub use library::*;
 pub use tables::*;
 
+pub use crate::abi::status::*;
 pub use crate::abi::*;
-pub use crate::report::*;
-pub use crate::status::*;
+pub use crate::base::report::*;

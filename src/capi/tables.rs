@@ -3,10 +3,10 @@
 use core::ffi::c_void;
 use core::ptr::{self, NonNull};
 
+use crate::abi::status::{status_of, vth_status};
 use crate::abi::vth_mt_allocator;
 use crate::adapter::{MALLOC_TABLE, Table};
 use crate::allocator::or_null;
-use crate::status::{status_of, vth_status};
 
 /// Calls a table's `alloc`. NULL if it has none.
 #[unsafe(no_mangle)]

@@ -9,9 +9,9 @@ use crate::abi::{
     vth_dl_msvc_vtable,
 };
 use crate::allocator::{Align, Allocator, or_null};
+use crate::base::report::{self, VTH_REPORT_IN_USE};
 use crate::handle::{Handle, Header, Node};
-use crate::live;
-use crate::report::{self, VTH_REPORT_IN_USE};
+use crate::registry;
 
 /// libER reads 0x20 as "thread safe"; the games read 0x10 as that, and 0x20 as "usable for containers".
 const HEAP_FLAGS: c_int = 0x3B;
@@ -273,7 +273,7 @@ unsafe extern "C" fn delete(this: Pointer) {
     let handle = unsafe { owner_of(this) };
     if !handle.in_use() {
         // SAFETY: the caller gives the allocator up. Leaks are reported as they are found.
-        let _ = unsafe { live::destroy(handle) };
+        let _ = unsafe { registry::destroy(handle) };
     } else if !handle.header().permanent.get() {
         let text = format_args!("refused to delete an allocator that another still uses");
         report::send(VTH_REPORT_IN_USE, handle.as_ptr(), text);

@@ -3,11 +3,11 @@
 
 pub mod dl;
 pub mod mt;
-pub mod typed;
+pub mod rtti;
 
+use crate::abi::status::{Error, VTH_NO_MEMORY};
 use crate::allocator::Allocator;
 use crate::handle::Handle;
-use crate::status::{Error, VTH_NO_MEMORY};
 
 /// Builds an allocator at its final address, behind every face.
 #[inline]

@@ -2,11 +2,11 @@
 
 use core::ffi::c_void;
 
+use crate::abi::status::{VTH_NULL_ALLOCATOR, status_of, vth_status};
 use crate::abi::{vth_mt_allocator, vth_mt_vtable};
 use crate::allocator::{Align, Allocator, or_null, resize};
 use crate::handle::{Handle, Node};
-use crate::live;
-use crate::status::{VTH_NULL_ALLOCATOR, status_of, vth_status};
+use crate::registry;
 
 pub fn view(handle: Handle) -> vth_mt_allocator {
     vth_mt_allocator { vtable: handle.header().mt_table, state: handle.as_ptr() }
@@ -57,5 +57,7 @@ unsafe extern "C" fn free<A: Allocator>(state: *mut c_void, block: *mut c_void) 
 #[inline(never)]
 unsafe extern "C" fn deinit(state: *mut c_void) -> vth_status {
     // SAFETY: `state` is a handle, which the caller gives up.
-    unsafe { Handle::from_ptr(state).map_or(VTH_NULL_ALLOCATOR, |handle| status_of(live::destroy(handle))) }
+    unsafe {
+        Handle::from_ptr(state).map_or(VTH_NULL_ALLOCATOR, |handle| status_of(registry::destroy(handle)))
+    }
 }

@@ -3,8 +3,8 @@
 use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 use core::ptr::NonNull;
 
-use crate::sync::Word;
-use crate::sync::atomic::{AtomicPtr, Ordering};
+use crate::base::sync::Word;
+use crate::base::sync::atomic::{AtomicPtr, Ordering};
 
 /// A mark is this times the block's address, so that one that is copied elsewhere is no mark there. The
 /// product looks like no pointer or count, and the factor fits in an instruction.

@@ -7,7 +7,7 @@ use super::block::Block;
 use super::class::{Class, PerClass};
 use super::outbox::Outbox;
 use super::shelf::Shelf;
-use crate::sync::Field;
+use crate::base::sync::Field;
 
 /// Allocations between looks at the clock, for a thread that is nearly idle and for one that is busy.
 const FEWEST_UNTIL_TICK: isize = 8;

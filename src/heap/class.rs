@@ -125,8 +125,8 @@ impl Class {
     }
 }
 
-impl crate::sync::Word for Class {
-    type Atomic = <u8 as crate::sync::Word>::Atomic;
+impl crate::base::sync::Word for Class {
+    type Atomic = <u8 as crate::base::sync::Word>::Atomic;
 
     #[inline(always)]
     fn load(atomic: &Self::Atomic, order: core::sync::atomic::Ordering) -> Self {

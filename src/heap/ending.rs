@@ -2,8 +2,9 @@
 
 use super::cache::Cache;
 use super::{Heap, REGISTRY, page_map, parking, source, span};
-use crate::status::{Error, VTH_LEAK};
-use crate::{os, report, sync};
+use crate::abi::status::{Error, VTH_LEAK};
+use crate::base::{report, sync};
+use crate::os;
 
 impl Heap {
     /// Gives back all its memory, and reports any blocks that were still live.
@@ -39,7 +40,7 @@ pub fn retire_thread() {
     REGISTRY.retire(os::thread_id(), |cache| unsafe { Heap::of(cache) }.orphan(cache));
 }
 
-/// Returns all memory to the system, but for the records, which are `meta`'s.
+/// Returns all memory to the system, but for the records, which are `records`'s.
 ///
 /// # Safety
 /// No heap lives.

@@ -6,7 +6,7 @@ use super::block::Block;
 use super::span::Span;
 use super::{Heap, page_map};
 use crate::allocator::Allocator;
-use crate::report::{
+use crate::base::report::{
     self, VTH_REPORT_DOUBLE_FREE, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_IN_USE, VTH_REPORT_INTERIOR_POINTER,
 };
 

@@ -1,7 +1,7 @@
 //! The heap. `docs/design.md` explains the whole.
 //!
 //! Locks nest in this order: the registry, a heap's ledger, its orphans, one thread's shelf, a pool,
-//! span records, `meta`.
+//! span records, `records`.
 //!
 //! The slow paths are `extern "C"` so that they cannot unwind, which lets a fast path jump to them and
 //! need no stack frame.
@@ -38,10 +38,10 @@ use core::num::NonZero;
 use core::ptr::{self, NonNull};
 use core::{fmt, iter};
 
+use crate::abi::status::Error;
 use crate::allocator::{Align, Allocator, Origin, Stats};
+use crate::base::sync::{Field, Lock, VisitLock};
 use crate::os;
-use crate::status::Error;
-use crate::sync::{Field, Lock, VisitLock};
 use allowance::Allowance;
 use cache::Cache;
 use class::Class;

@@ -5,7 +5,7 @@ use super::block::Block;
 use super::class::PerClass;
 use super::shelf::{Locked, Parcel, Shelf};
 use super::span::{Span, SpanList};
-use crate::sync::Field;
+use crate::base::sync::Field;
 
 const PARCELS: usize = 32;
 /// Each parcel holds its span up while its thread sleeps, so scattered frees are sent after only this many

@@ -6,8 +6,8 @@ use super::Heap;
 use super::cache::Cache;
 use super::pool::Pool;
 use super::span::SpanList;
-use crate::meta;
-use crate::sync::{self, Lock, VisitLock};
+use crate::base::records;
+use crate::base::sync::{self, Lock, VisitLock};
 
 const MOST_PARKED_BYTES: usize = 2 << 20;
 
@@ -27,7 +27,7 @@ impl Heap {
     pub(super) fn new_cache(&self) -> Option<&'static Cache> {
         let Some(cache) = self.may_park().then(unpark).flatten() else {
             // SAFETY: the record lasts until `scrap`.
-            return meta::new(Cache::default).map(|cache| unsafe { cache.as_ref() });
+            return records::new(Cache::default).map(|cache| unsafe { cache.as_ref() });
         };
         for span in cache.shelf.lock().spans() {
             span.heap.set(self.identity());
@@ -61,8 +61,8 @@ impl Heap {
 /// Nothing else leads to the cache.
 pub unsafe fn scrap(cache: &'static Cache, spans: &SpanList) {
     cache.shelf.lock().clear_into(spans);
-    // SAFETY: `new_cache` took it from `meta`.
-    unsafe { meta::free(NonNull::from(cache)) };
+    // SAFETY: `new_cache` took it from `records`.
+    unsafe { records::free(NonNull::from(cache)) };
 }
 
 /// Gives all parked memory back to the shared pool.

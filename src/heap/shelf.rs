@@ -9,7 +9,7 @@ use core::ptr;
 use super::block::Block;
 use super::class::{Class, PerClass};
 use super::span::{FULL, Span, SpanList};
-use crate::sync::{self, Field, Guard, Lock, RawLock};
+use crate::base::sync::{self, Field, Guard, Lock, RawLock};
 
 #[derive(Default)]
 pub struct Shelf {

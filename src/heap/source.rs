@@ -8,9 +8,9 @@ use super::page_map::{self, ADDRESS_LIMIT, PAGE};
 use super::pool::Pool;
 use super::span::Span;
 use super::{Heap, class, parking};
-use crate::meta;
-use crate::status::{Error, VTH_BAD_REGION, VTH_NO_MEMORY, VTH_REGION_TOO_SMALL};
-use crate::sync::{Lock, VisitLock};
+use crate::abi::status::{Error, VTH_BAD_REGION, VTH_NO_MEMORY, VTH_REGION_TOO_SMALL};
+use crate::base::records;
+use crate::base::sync::{Lock, VisitLock};
 
 /// More than any small block, so that a region inside another heap lies in one of its large blocks.
 const SMALLEST_REGION: usize = 2 * class::LARGEST;
@@ -71,7 +71,7 @@ impl Source {
     fn shared() -> Result<Self, Error> {
         let mut shared = SHARED.lock();
         // SAFETY: the record lasts until `unload`, when no heap is left.
-        *shared = shared.or_else(|| meta::new(Pool::default).map(|pool| unsafe { pool.as_ref() }));
+        *shared = shared.or_else(|| records::new(Pool::default).map(|pool| unsafe { pool.as_ref() }));
         Ok(Self { pool: shared.ok_or(Error(VTH_NO_MEMORY))?.into(), region: None, host: None })
     }
 
@@ -84,7 +84,7 @@ impl Source {
         if !uniform || host.is_some_and(|host| host.heap.get().is_null()) {
             return Err(Error(VTH_BAD_REGION));
         }
-        let pool = Pool::in_region(start, pages, host).and_then(|pool| meta::new(|| pool));
+        let pool = Pool::in_region(start, pages, host).and_then(|pool| records::new(|| pool));
         let region = Some(start.addr().get()..start.addr().get() + pages * PAGE);
         let source = Self { pool: pool.ok_or(Error(VTH_NO_MEMORY))?, region, host };
         source.tell_host(1);
@@ -106,8 +106,8 @@ impl Source {
 impl Drop for Source {
     fn drop(&mut self) {
         if self.region.is_some() {
-            // SAFETY: the pool came from `meta`, and its one heap is gone.
-            unsafe { meta::free(self.pool) };
+            // SAFETY: the pool came from `records`, and its one heap is gone.
+            unsafe { records::free(self.pool) };
             self.tell_host(-1);
         }
     }
@@ -121,10 +121,10 @@ pub fn visit_locks(visit: VisitLock) {
 /// # Safety
 /// No heap lives.
 pub unsafe fn unload() {
-    // SAFETY: the pool came from `meta`, and no heap is left to use it.
+    // SAFETY: the pool came from `records`, and no heap is left to use it.
     SHARED
         .lock()
         .take()
         .inspect(|pool| parking::clear(pool))
-        .inspect(|&pool| unsafe { meta::free(NonNull::from(pool)) });
+        .inspect(|&pool| unsafe { records::free(NonNull::from(pool)) });
 }

@@ -8,8 +8,8 @@ use core::ptr::{self, NonNull};
 use super::block::Block;
 use super::class::Class;
 use super::page_map::PAGE;
-use crate::meta;
-use crate::sync::{self, Field, Lock, VisitLock};
+use crate::base::records;
+use crate::base::sync::{self, Field, Lock, VisitLock};
 
 /// The `trigger` of a span with no block to give, which needs attention at the next free.
 pub const FULL: u32 = u32::MAX;
@@ -193,8 +193,8 @@ static RETIRED: Lock<Option<SpanList>> = Lock::new(None);
 /// A disowned record that is no extent.
 pub fn new_record() -> Option<&'static Span> {
     let retired = RETIRED.lock().as_ref().filter(|_| !sync::is_damaged()).and_then(SpanList::pop);
-    // SAFETY: the record is never freed, and `meta` outlasts every heap.
-    retired.or_else(|| meta::new(Span::default).map(|span| unsafe { span.as_ref() }))
+    // SAFETY: the record is never freed, and `records` outlasts every heap.
+    retired.or_else(|| records::new(Span::default).map(|span| unsafe { span.as_ref() }))
 }
 
 pub fn retire_record(span: &'static Span) {

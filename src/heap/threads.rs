@@ -10,7 +10,7 @@ use core::iter;
 
 use super::cache::Cache;
 
-use crate::sync::{Field, Lock, RawLock};
+use crate::base::sync::{Field, Lock, RawLock};
 
 type Link = Field<Option<&'static Cache>>;
 

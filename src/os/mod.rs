@@ -7,10 +7,11 @@ use core::sync::atomic::{AtomicPtr, AtomicU8};
 
 pub mod foreign;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
-#[cfg_attr(windows, path = "windows.rs")]
+#[cfg_attr(windows, path = "windows/mod.rs")]
 mod system;
 
-pub mod calls;
+pub mod backtrace;
+pub mod text;
 
 pub use system::*;
 

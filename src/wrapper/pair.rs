@@ -4,9 +4,9 @@ use core::ptr::NonNull;
 
 use super::routed::{Policy, Routed};
 use super::router::{Router, Side};
+use crate::abi::status::Error;
 use crate::allocator::{Align, Allocator};
 use crate::handle::Handle;
-use crate::status::Error;
 
 pub struct Pair(Router);
 

@@ -3,8 +3,8 @@
 use core::ptr::NonNull;
 
 use super::router::{Router, Side};
+use crate::abi::status::Error;
 use crate::allocator::{Align, Allocator, Origin, Stats};
-use crate::status::Error;
 
 /// `SECOND` tells whether the call came through one of the `*2` slots.
 pub trait Policy: Send + Sync + 'static {

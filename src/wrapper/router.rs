@@ -6,10 +6,10 @@
 use core::any::Any;
 use core::ptr::{self, NonNull};
 
+use crate::abi::status::{Error, VTH_INDISTINCT};
 use crate::allocator::{Align, Allocator, Origin, Stats, is_foreign};
 use crate::handle::{Handle, Lease};
 use crate::heap::Heap;
-use crate::status::{Error, VTH_INDISTINCT};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Side {

@@ -4,10 +4,10 @@ use core::ptr::NonNull;
 
 use super::routed::{Policy, Routed};
 use super::router::{Router, Side};
+use crate::abi::status::Error;
 use crate::allocator::{Align, Allocator};
+use crate::base::sync::Field;
 use crate::handle::Handle;
-use crate::status::Error;
-use crate::sync::Field;
 
 const OURS: Side = Side::First;
 const PREVIOUS: Side = Side::Second;

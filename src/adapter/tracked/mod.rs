@@ -11,12 +11,12 @@ mod tests;
 
 use core::ptr::NonNull;
 
+use crate::abi::status::{Error, VTH_LEAK, VTH_NO_MEMORY};
 use crate::allocator::{Align, Allocator, Origin, Stats};
-use crate::report::{
+use crate::base::report::{
     self, VTH_REPORT_DOUBLE_FREE, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_INTERIOR_POINTER, vth_report_kind,
 };
-use crate::status::{Error, VTH_LEAK, VTH_NO_MEMORY};
-use crate::sync::VisitLock;
+use crate::base::sync::VisitLock;
 pub use index::Block;
 use index::Index;
 use radix::Reserve;

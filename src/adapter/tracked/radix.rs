@@ -5,8 +5,8 @@ use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
+use crate::base::sync::Field;
 use crate::os;
-use crate::sync::Field;
 
 /// Each of the three levels is made of zeroed mappings of this size.
 const NODE: usize = 128 << 10;

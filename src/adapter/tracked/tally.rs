@@ -4,10 +4,10 @@
 //! find none free share one, at the price of locked instructions.
 
 use super::radix::Reserve;
+use crate::base::sync::Field;
+use crate::base::sync::atomic::AtomicUsize;
+use crate::base::sync::atomic::Ordering::Relaxed;
 use crate::os;
-use crate::sync::Field;
-use crate::sync::atomic::AtomicUsize;
-use crate::sync::atomic::Ordering::Relaxed;
 
 const TALLIES: usize = 64;
 const PROBES: usize = 8;

@@ -11,7 +11,7 @@ use core::ptr::NonNull;
 
 use super::page_map::{self, PAGE};
 use super::span::Span;
-use crate::sync::{self, Field, Guard, Lock, VisitLock};
+use crate::base::sync::{self, Field, Guard, Lock, VisitLock};
 use chunk::Chunk;
 use pages::Pages;
 

@@ -7,7 +7,7 @@
 use core::ffi::CStr;
 
 use super::{milliseconds, nanoseconds, sleep};
-use crate::text;
+use crate::os::text;
 
 /// Far more than those few instructions and their page faults take.
 const ENOUGH_NANOSECONDS: u64 = 1_000_000;

@@ -7,7 +7,7 @@ use core::ptr::NonNull;
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeLink, UnsafeRef, intrusive_adapter};
 
 use super::block::{Block, State};
-use crate::meta;
+use crate::base::records;
 
 /// So many released blocks are remembered, to say more of a late double free.
 const REMEMBERED: usize = 4096;
@@ -33,7 +33,7 @@ pub struct Blank(NonNull<core::mem::MaybeUninit<Record>>);
 
 impl Blank {
     pub fn new() -> Option<Self> {
-        meta::new(core::mem::MaybeUninit::uninit).map(Self)
+        records::new(core::mem::MaybeUninit::uninit).map(Self)
     }
 
     fn fill(self, block: Block) -> NonNull<Record> {
@@ -48,8 +48,8 @@ impl Blank {
 
 impl Drop for Blank {
     fn drop(&mut self) {
-        // SAFETY: it came from `meta`, and nothing else points to it.
-        unsafe { meta::free(self.0) }
+        // SAFETY: it came from `records`, and nothing else points to it.
+        unsafe { records::free(self.0) }
     }
 }
 

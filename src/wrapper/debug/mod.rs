@@ -23,12 +23,13 @@ use core::num::NonZero;
 use core::ops::Deref;
 use core::ptr::NonNull;
 
+use crate::abi::status::{Error, VTH_LEAK};
 use crate::allocator::{Align, Allocator, Origin, Stats, is_foreign};
+use crate::base::report;
+use crate::base::sync::{Field, Lock, VisitLock};
 use crate::handle::{Handle, Lease};
 use crate::heap::Heap;
-use crate::status::{Error, VTH_LEAK};
-use crate::sync::{Field, Lock, VisitLock};
-use crate::{live, report};
+use crate::registry;
 use block::{Block, State};
 use books::Books;
 use stacks::Stacks;
@@ -293,7 +294,7 @@ unsafe impl Allocator for Debug {
         unsafe {
             core::iter::from_fn(next).for_each(|(_, block)| self.release(&block));
             match self.inner {
-                Inner::Own(heap, _) => result.and(live::destroy(heap)),
+                Inner::Own(heap, _) => result.and(registry::destroy(heap)),
                 Inner::Borrowed(_) => result,
             }
         }

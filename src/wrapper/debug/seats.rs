@@ -3,8 +3,8 @@
 //! The unwinder may allocate, and such a call must not unwind again. It may also hold the loader's lock,
 //! which a forked child would never get, so `fork` waits until every seat is empty.
 
+use crate::base::sync::{Field, Guard, Lock, VisitLock};
 use crate::os;
-use crate::sync::{Field, Guard, Lock, VisitLock};
 
 /// Those in the seats may all be waiting for a lock that the next thread holds, so it gives up in the end.
 const ATTEMPTS: u32 = 1000;

@@ -9,8 +9,8 @@ use super::entries;
 use super::frame::{Escaped, Frame};
 use super::list::{Index, List, Slot, Text, fingerprint};
 use super::seats::Seats;
-use crate::os::calls::{self, PathBuffer};
-use crate::sync::{Guard, Lock, VisitLock};
+use crate::base::sync::{Guard, Lock, VisitLock};
+use crate::os::backtrace::{self, PathBuffer};
 
 /// The most frames that are kept of an allocation, for flame graphs, and of a free, for reports.
 pub const DEEP: usize = 128;
@@ -55,7 +55,7 @@ impl Stacks {
     pub fn capture(&self, depth: usize) -> StackId {
         let number = self.seats.take().and_then(|_seat| {
             let buffer = &mut [0; DEEP][..depth];
-            let addresses = calls::return_addresses(buffer);
+            let addresses = backtrace::return_addresses(buffer);
             let key = fingerprint(("stack", addresses));
             let known = self.table.lock().index.get(key);
             known.or_else(|| self.add(key, addresses))
@@ -69,9 +69,9 @@ impl Stacks {
         for (place, &address) in places.iter_mut().zip(addresses) {
             // A return address may belong to the next line, but the byte before it is part of the call.
             let call = address.wrapping_sub(1);
-            let is_entry = entries::contains(calls::function_of(address));
+            let is_entry = entries::contains(backtrace::function_of(address));
             // SAFETY: the module is on this thread's stack.
-            let (path, base) = unsafe { calls::module_of(call, &mut buffer) }.unwrap_or_default();
+            let (path, base) = unsafe { backtrace::module_of(call, &mut buffer) }.unwrap_or_default();
             *place = self.table.lock().place(path, call.wrapping_sub(base), is_entry)? as u32;
         }
         let Table { index, stacks, frames, .. } = &mut *self.table.lock();
@@ -122,7 +122,7 @@ impl Stacks {
 /// The `names` of each offset's place, with a zero between one and the next.
 fn names_at(path: &CStr, offsets: &[usize]) -> Text {
     let (mut text, mut index) = (Text::default(), 0);
-    let mut write = |symbol: calls::Symbol| {
+    let mut write = |symbol: backtrace::Symbol| {
         while index < symbol.index {
             text.write_char('\0')?;
             index += 1;
@@ -132,7 +132,7 @@ fn names_at(path: &CStr, offsets: &[usize]) -> Text {
         text.write_char('\n')
     };
     let mut written = Ok(());
-    calls::describe(path, offsets, &mut |symbol| written = written.and_then(|()| write(symbol)));
+    backtrace::describe(path, offsets, &mut |symbol| written = written.and_then(|()| write(symbol)));
     written.map(|()| text).unwrap_or_default()
 }
 

@@ -6,11 +6,11 @@ use super::Debug;
 use super::block::{Block, State};
 use super::books::{self, Blank};
 use super::stacks::{SHALLOW, StackId};
+use crate::abi::status::{Error, VTH_CORRUPT};
 use crate::allocator::Allocator;
-use crate::report::{
+use crate::base::report::{
     VTH_REPORT_DOUBLE_FREE, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_IN_USE, VTH_REPORT_INTERIOR_POINTER,
 };
-use crate::status::{Error, VTH_CORRUPT};
 use crate::{heap, os};
 
 /// What to do with a pointer that is in no block of ours.

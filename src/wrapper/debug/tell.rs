@@ -9,7 +9,7 @@ use super::block::{Block, Damage, State};
 use super::frame::{self, Frame};
 use super::list::Text;
 use super::stacks::StackId;
-use crate::report::{self, VTH_REPORT_LEAK, VTH_REPORT_OVERRUN, VTH_REPORT_UNDERRUN, vth_report_kind};
+use crate::base::report::{self, VTH_REPORT_LEAK, VTH_REPORT_OVERRUN, VTH_REPORT_UNDERRUN, vth_report_kind};
 
 const FRAMES_SHOWN: usize = 12;
 

@@ -1,6 +1,6 @@
 //! What `std` would supply, for the C libraries. Its panic hook alone would double their size.
 
-use crate::report;
+use crate::base::report;
 
 #[panic_handler]
 fn panic(panic: &core::panic::PanicInfo) -> ! {

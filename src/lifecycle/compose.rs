@@ -4,13 +4,14 @@ use core::alloc::GlobalAlloc;
 use core::ffi::c_void;
 use core::ptr::{self, NonNull};
 
+use crate::abi::status::{Error, VTH_NULL_ALLOCATOR, VTH_UNKNOWN_LAYOUT, VTH_WRONG_KIND};
 use crate::abi::{VTH_DL_GAME, VTH_DL_MSVC, vth_dl_layout, vth_mt_allocator};
 use crate::adapter::{DlAdapter, GlobalSupplier, Table, TableSupplier, Tracked};
 use crate::allocator::{Allocator, is_foreign};
+use crate::face;
 use crate::handle::Handle;
-use crate::status::{Error, VTH_NULL_ALLOCATOR, VTH_UNKNOWN_LAYOUT, VTH_WRONG_KIND};
+use crate::lifecycle::create;
 use crate::wrapper::{Pair, Routed, Takeover};
-use crate::{create, face};
 
 fn publish(allocator: impl Allocator) -> Result<Handle, Error> {
     create::publish(|| allocator)
@@ -25,7 +26,7 @@ pub unsafe fn from_dl(dl: *mut c_void, layout: vth_dl_layout) -> Result<Handle, 
     }
     // SAFETY: the contract is the same.
     publish(unsafe {
-        DlAdapter::new(object, layout, face::dl::handle_of(face::typed::target_of(object)).map(Handle::lease))
+        DlAdapter::new(object, layout, face::dl::handle_of(face::rtti::target_of(object)).map(Handle::lease))
     })
 }
 

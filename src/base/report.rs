@@ -4,8 +4,9 @@
 use core::ffi::{CStr, c_char, c_void};
 use core::{fmt, ptr};
 
-use crate::sync::{Lock, VisitLock};
-use crate::{os, text};
+use crate::base::sync::{Lock, VisitLock};
+use crate::os;
+use crate::os::text;
 
 /// What a report is about.
 pub type vth_report_kind = u32;

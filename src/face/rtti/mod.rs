@@ -18,8 +18,8 @@ use core::ptr::{self, NonNull};
 
 use super::dl;
 use crate::abi::{VTH_DL_ITANIUM, vth_dl_itanium_vtable, vth_dl_layout, vth_dl_msvc_vtable};
+use crate::base::sync::Field;
 use crate::handle::Handle;
-use crate::sync::Field;
 use forward::Forwarder;
 pub use forward::target_of;
 use space::Space;
@@ -114,7 +114,7 @@ pub unsafe fn view(
         Some(())
     };
 
-    let annex = &handle.header().annex;
+    let annex = &handle.header().attachments;
     let view = annex.intern(matches, fill)?;
     if ptr::eq(view, annex.all::<View>().filter(|view| view.layout == layout).last()?) {
         // A call in flight on another thread finds the same slots in either table.

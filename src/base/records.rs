@@ -3,8 +3,8 @@
 
 use core::ptr::{self, NonNull};
 
+use crate::base::sync::{Lock, VisitLock};
 use crate::os;
-use crate::sync::{Lock, VisitLock};
 
 /// Records fill whole cache lines, so that two never share one.
 const LINE: usize = 64;

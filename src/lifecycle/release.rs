@@ -5,15 +5,15 @@ use core::any::Any;
 use core::ptr;
 
 use crate::allocator::{Allocator, Origin};
-use crate::annex::LINGER_FOR;
 use crate::arena::Arena;
+use crate::base::report::{self, VTH_REPORT_LEAK};
+use crate::base::sync::atomic::AtomicU64;
+use crate::base::sync::atomic::Ordering::Relaxed;
 use crate::handle::Handle;
+use crate::handle::attachments::LINGER_FOR;
 use crate::heap::Heap;
-use crate::live;
 use crate::os::{self, Stage};
-use crate::report::{self, VTH_REPORT_LEAK};
-use crate::sync::atomic::AtomicU64;
-use crate::sync::atomic::Ordering::Relaxed;
+use crate::registry;
 use crate::wrapper::debug::Debug;
 
 static LINGERED: AtomicU64 = AtomicU64::new(0);
@@ -24,16 +24,16 @@ static WAITING: AtomicU64 = AtomicU64::new(0);
 /// # Safety
 /// The caller owns the allocator, and gives it up.
 pub unsafe fn release(handle: Handle) {
-    live::set_tidier(tidy);
+    registry::set_tidier(tidy);
     if !handle.in_use() {
         // SAFETY: the contract is the same.
         unsafe { settle(handle) };
     } else if !handle.header().permanent.get() {
         WAITING.fetch_add(1, Relaxed);
-        handle.header().annex.waiting.set(true);
+        handle.header().attachments.waiting.set(true);
     }
     tidy();
-    live::release_module();
+    registry::release_module();
 }
 
 fn tidy() {
@@ -47,10 +47,10 @@ fn tidy() {
 
 fn settle_waiting() {
     let claim = |handle: &Handle| {
-        let waiting = &handle.header().annex.waiting;
+        let waiting = &handle.header().attachments.waiting;
         (waiting.get() && !handle.in_use()).then(|| waiting.set(false)).is_some()
     };
-    while let Some(handle) = live::find(claim) {
+    while let Some(handle) = registry::find(claim) {
         WAITING.fetch_sub(1, Relaxed);
         // SAFETY: its owner gave it up, and the list's lock let only this thread claim it.
         unsafe { settle(handle) };
@@ -60,7 +60,7 @@ fn settle_waiting() {
 /// # Safety
 /// As for [`release`].
 unsafe fn settle(handle: Handle) {
-    let ((blocks, bytes), annex) = (unfreed(handle.erased()), &handle.header().annex);
+    let ((blocks, bytes), annex) = (unfreed(handle.erased()), &handle.header().attachments);
     if blocks > 0 {
         if !counts_foreign_blocks(&handle) {
             let name = Name(handle);
@@ -80,7 +80,7 @@ unsafe fn settle(handle: Handle) {
         }
     } else if !annex.kept.get() {
         // SAFETY: the owner gave it up. Whatever goes wrong is reported as it is found.
-        let _ = unsafe { live::destroy(handle) };
+        let _ = unsafe { registry::destroy(handle) };
     }
 }
 
@@ -110,7 +110,7 @@ fn counts_foreign_blocks(allocator: &dyn Allocator) -> bool {
 
 fn linger(handle: Handle) {
     let turn = LINGERED.fetch_add(1, Relaxed) + 1;
-    handle.header().annex.lingering.set(turn);
+    handle.header().attachments.lingering.set(turn);
     if turn.is_multiple_of(LINGER_FOR) {
         end_lingering(turn - LINGER_FOR);
     }
@@ -119,13 +119,13 @@ fn linger(handle: Handle) {
 /// Destroys the heaps that have lingered since this turn or longer. One that is in use again stays.
 fn end_lingering(last_turn: u64) {
     let claim = |handle: &Handle| {
-        let turn = &handle.header().annex.lingering;
+        let turn = &handle.header().attachments.lingering;
         (1..=last_turn).contains(&turn.get()).then(|| turn.set(0)).is_some()
     };
-    while let Some(handle) = live::find(claim) {
-        if handle.stats().live_blocks == 0 && !handle.header().annex.kept.get() && !handle.in_use() {
+    while let Some(handle) = registry::find(claim) {
+        if handle.stats().live_blocks == 0 && !handle.header().attachments.kept.get() && !handle.in_use() {
             // SAFETY: its owner gave it up, and the list's lock let only this thread claim it.
-            let _ = unsafe { live::destroy(handle) };
+            let _ = unsafe { registry::destroy(handle) };
         }
     }
 }

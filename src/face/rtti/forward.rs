@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 
 use super::Table;
 use crate::abi::{vth_dl_itanium_vtable as Itanium, vth_dl_methods, vth_dl_msvc_vtable as Msvc};
-use crate::sync::Field;
+use crate::base::sync::Field;
 
 type Pointer = *mut c_void;
 

@@ -3,13 +3,14 @@
 
 use core::iter;
 
+use crate::abi::status::{Error, VTH_IN_USE, VTH_NO_MEMORY};
 use crate::allocator::Allocator;
-use crate::annex::MOST_LINGERING;
+use crate::base::sync::{Lock, RawLock, VisitLock};
+use crate::base::{records, report};
+use crate::handle::attachments::MOST_LINGERING;
 use crate::handle::{Handle, Header};
+use crate::heap;
 use crate::os::{self, ModulePin, Stage};
-use crate::status::{Error, VTH_IN_USE, VTH_NO_MEMORY};
-use crate::sync::{Lock, RawLock, VisitLock};
-use crate::{heap, meta, report};
 
 struct Live {
     newest: Option<&'static Header>,
@@ -36,13 +37,13 @@ impl Live {
         heap::visit_outer_locks(visit);
         self.newest_first().filter(is_heap).for_each(|handle| handle.visit_locks(visit));
         heap::visit_inner_locks(visit);
-        meta::visit_locks(visit);
+        records::visit_locks(visit);
         report::visit_locks(visit);
     }
 
     /// Whether no allocator is left but empty heaps that linger, which unloading destroys.
     fn is_idle(&self) -> bool {
-        let lingering = self.newest_first().filter(|handle| handle.header().annex.lingering.get() != 0);
+        let lingering = self.newest_first().filter(|handle| handle.header().attachments.lingering.get() != 0);
         // One that is no heap itself is a debug allocator, whose own heap is listed too.
         let listed = |handle: Handle| if handle.as_heap().is_some() { 1 } else { 2 };
         self.count <= 2 * MOST_LINGERING && self.count == lingering.map(listed).sum()
@@ -54,7 +55,7 @@ impl Live {
             // SAFETY: no allocator exists, and none can be begun while this lock is held.
             unsafe {
                 heap::unload();
-                meta::unload();
+                records::unload();
             }
         }
     }

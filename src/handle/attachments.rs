@@ -5,10 +5,10 @@ use core::any::Any;
 use core::iter;
 use core::ptr::NonNull;
 
-use crate::meta;
-use crate::sync::Field;
-use crate::sync::atomic::AtomicPtr;
-use crate::sync::atomic::Ordering::{Acquire, Release};
+use crate::base::records;
+use crate::base::sync::Field;
+use crate::base::sync::atomic::AtomicPtr;
+use crate::base::sync::atomic::Ordering::{Acquire, Release};
 
 /// An empty container keeps its allocator's address, and nothing counts those. So an empty heap whose owner
 /// has gone stays usable until at least this many more have ended.
@@ -18,7 +18,7 @@ pub const LINGER_FOR: u64 = 64;
 pub const MOST_LINGERING: usize = 2 * LINGER_FOR as usize;
 
 #[derive(Default)]
-pub struct Annex {
+pub struct Attachments {
     /// A list that only grows, and so needs no lock.
     newest: AtomicPtr<Link>,
     /// Set when a pointer to the allocator has gone where no owner can follow it.
@@ -48,7 +48,7 @@ unsafe fn records(newest: *mut Link) -> impl Iterator<Item = NonNull<Record<dyn 
     iter::successors(read(newest), move |link| read(link.older)).map(|link| link.record)
 }
 
-impl Annex {
+impl Attachments {
     /// Its records of one type, newest first.
     pub fn all<T: Any>(&self) -> impl Iterator<Item = &T> {
         // SAFETY: records last until the annex is dropped. The load pairs with the exchange in `intern`.
@@ -69,14 +69,14 @@ impl Annex {
                 return Some(found);
             }
             let link = Link { older, record: NonNull::<Record<T>>::dangling() };
-            let record = meta::new(|| Record { link, value: T::default() })?;
+            let record = records::new(|| Record { link, value: T::default() })?;
             // SAFETY: the record is this thread's alone until the exchange succeeds.
             unsafe {
                 (*record.as_ptr()).link.record = record;
                 let filled = fill(NonNull::new_unchecked(&raw mut (*record.as_ptr()).value));
                 let link = record.as_ptr().cast();
                 if filled.is_none() || self.newest.compare_exchange(older, link, Release, Acquire).is_err() {
-                    meta::free(record);
+                    records::free(record);
                 }
                 filled?;
             }
@@ -84,9 +84,9 @@ impl Annex {
     }
 }
 
-impl Drop for Annex {
+impl Drop for Attachments {
     fn drop(&mut self) {
-        // SAFETY: the records came from `meta`, and the iterator has read a link before it yields its record.
-        unsafe { records(self.newest.load(Acquire)).for_each(|record| meta::free(record)) }
+        // SAFETY: the records came from `records`, and the iterator has read a link before it yields its record.
+        unsafe { records(self.newest.load(Acquire)).for_each(|record| records::free(record)) }
     }
 }

@@ -1,17 +1,19 @@
 //! One handle type for every kind of allocator, and the record that it points to.
 
+pub mod attachments;
+
 use core::any::TypeId;
 use core::ptr::NonNull;
 
+use crate::abi::status::Error;
 use crate::abi::vth_mt_vtable;
 use crate::allocator::{Align, Allocator, Origin, Stats};
-use crate::annex::Annex;
+use crate::base::records;
+use crate::base::sync::atomic::AtomicUsize;
+use crate::base::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::base::sync::{Field, RecursiveMutex, VisitLock};
+use crate::handle::attachments::Attachments;
 use crate::heap::Heap;
-use crate::meta;
-use crate::status::Error;
-use crate::sync::atomic::AtomicUsize;
-use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::sync::{Field, RecursiveMutex, VisitLock};
 
 /// What every allocator has, whatever its kind. Its alignment lets any of its objects find it.
 #[repr(C, align(32))]
@@ -29,7 +31,7 @@ pub struct Header {
     /// The neighbours in the list of live allocators, under its lock.
     pub older: Field<Option<&'static Header>>,
     pub newer: Field<Option<&'static Header>>,
-    pub annex: Annex,
+    pub attachments: Attachments,
 }
 
 // SAFETY: `node` never changes, and leads to an allocator, which is `Sync`.
@@ -56,7 +58,7 @@ impl Handle {
     /// Builds an allocator at its final address. Its DL objects are left for the caller to set.
     #[inline]
     pub fn place<A: Allocator>(mt_table: &'static vth_mt_vtable, build: impl FnOnce() -> A) -> Option<Self> {
-        let node = meta::new(|| Node {
+        let node = records::new(|| Node {
             header: Header {
                 dl_objects: Default::default(),
                 is_heap: TypeId::of::<A>() == TypeId::of::<Heap>(),
@@ -68,7 +70,7 @@ impl Handle {
                 mutex: RecursiveMutex::default(),
                 older: Field::default(),
                 newer: Field::default(),
-                annex: Annex::default(),
+                attachments: Attachments::default(),
             },
             allocator: build(),
         })?;
@@ -82,8 +84,8 @@ impl Handle {
     /// # Safety
     /// Nothing uses the allocator any more.
     pub unsafe fn free(self) {
-        // SAFETY: `place` took the node from `meta`.
-        unsafe { meta::free(self.header().node) }
+        // SAFETY: `place` took the node from `records`.
+        unsafe { records::free(self.header().node) }
     }
 
     /// # Safety

@@ -2,23 +2,23 @@
 
 use core::ptr;
 
+use crate::abi::status::Error;
 use crate::allocator::Allocator;
+use crate::base::sync::atomic::AtomicPtr;
+use crate::base::sync::atomic::Ordering::{AcqRel, Acquire};
 use crate::handle::Handle;
 use crate::heap::{self, Heap};
-use crate::status::Error;
-use crate::sync::atomic::AtomicPtr;
-use crate::sync::atomic::Ordering::{AcqRel, Acquire};
 use crate::wrapper::debug::{self, Debug};
-use crate::{face, live, os};
+use crate::{face, os, registry};
 
 /// Gives an allocator a handle and every face. If that fails, `build` is dropped without being called.
 pub fn publish<A: Allocator>(build: impl FnOnce() -> A) -> Result<Handle, Error> {
-    live::enlist(|| face::dress(build)).inspect(|&handle| debug::entries::note::<A>(handle))
+    registry::enlist(|| face::dress(build)).inspect(|&handle| debug::entries::note::<A>(handle))
 }
 
 pub fn debug(inner: Handle, options: debug::Options) -> Result<Handle, Error> {
     let inner = debug::Inner::Borrowed(inner.lease());
-    live::enlist(|| build_debug(inner, options))
+    registry::enlist(|| build_debug(inner, options))
 }
 
 fn build_debug(inner: debug::Inner, options: debug::Options) -> Result<Handle, Error> {
@@ -28,14 +28,14 @@ fn build_debug(inner: debug::Inner, options: debug::Options) -> Result<Handle, E
 }
 
 pub fn heap(options: &heap::Options) -> Result<Handle, Error> {
-    users_heap(options, |build| live::enlist(build))
+    users_heap(options, |build| registry::enlist(build))
 }
 
 type Enlist = fn(&dyn Fn() -> Result<Handle, Error>) -> Result<Handle, Error>;
 
 /// A heap, inside a debug allocator if the environment asks for that.
 fn users_heap(options: &heap::Options, enlist: Enlist) -> Result<Handle, Error> {
-    if !os::calls::is_switched_on(c"VTHEAP_DEBUG") {
+    if !os::backtrace::is_switched_on(c"VTHEAP_DEBUG") {
         return enlist(&|| build_heap(options));
     }
     // Guards need not count against a capacity, but they do take up a region.
@@ -72,14 +72,14 @@ pub fn default_heap() -> Option<Handle> {
 #[cold]
 fn make_default_heap() -> Option<Handle> {
     let options = heap::Options { name: b"default", ..Default::default() };
-    let handle = users_heap(&options, |build| live::enlist_unpinned(build)).ok()?;
+    let handle = users_heap(&options, |build| registry::enlist_unpinned(build)).ok()?;
     handle.header().permanent.set(true);
     if DEFAULT.compare_exchange(ptr::null_mut(), handle.as_ptr(), AcqRel, Acquire).is_err() {
         handle.header().permanent.set(false);
         // SAFETY: another thread won, and nobody has seen this heap.
-        let _ = unsafe { live::destroy(handle) };
+        let _ = unsafe { registry::destroy(handle) };
     }
-    live::hold_module();
+    registry::hold_module();
     default_heap()
 }
 
@@ -89,13 +89,13 @@ pub fn heap_of(address: *const u8) -> Option<Handle> {
     unsafe { Handle::from_ptr(heap::owner_of(address)) }
 }
 
-/// [`live::destroy`], for callers that keep the module loaded themselves.
+/// [`registry::destroy`], for callers that keep the module loaded themselves.
 ///
 /// # Safety
-/// As for [`live::destroy`].
+/// As for [`registry::destroy`].
 pub unsafe fn destroy(handle: Handle) -> Result<(), Error> {
     // SAFETY: the contract is the same.
-    let result = unsafe { live::destroy(handle) };
-    live::release_module();
+    let result = unsafe { registry::destroy(handle) };
+    registry::release_module();
     result
 }

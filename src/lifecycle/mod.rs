@@ -1,0 +1,5 @@
+//! Making an allocator, and letting go of one.
+
+pub mod compose;
+pub mod create;
+pub mod release;
