@@ -1,7 +1,7 @@
 //! Call stacks, and the names of the code in them. Each function's contract is in `linux.rs`.
 
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
-#[cfg_attr(windows, path = "windows/mod.rs")]
+#[cfg_attr(windows, path = "windows.rs")]
 mod system;
 
 #[cfg_attr(target_os = "linux", path = "addr2line.rs")]
