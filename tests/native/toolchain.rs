@@ -121,7 +121,9 @@ impl Toolchain {
     pub(super) fn system_libraries(self) -> &'static [&'static str] {
         match self {
             Self::Default | Self::Clang => &["-pthread", "-ldl", "-lm"],
-            Self::Msvc => &["-lntdll", "-luserenv", "-lws2_32", "-ldbghelp", "-lpsapi"],
+            Self::Msvc => {
+                &["-lvcruntime", "-lucrt", "-lntdll", "-luserenv", "-lws2_32", "-ldbghelp", "-lpsapi"]
+            }
             Self::Mingw => &["-lpsapi"],
         }
     }

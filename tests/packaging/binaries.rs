@@ -52,6 +52,18 @@ fn the_library_starts_no_thread() {
     }
 }
 
+#[test]
+fn the_rig_loads_the_c_runtime_that_is_asked_for() {
+    if !Toolchain::Msvc.is_chosen() {
+        return;
+    }
+    let program = Toolchain::Msvc.compile("tests-c/windows/runtime.c").link(Link::None).program();
+    for maker in ["wine", "microsoft"] {
+        let outcome = program.command().env("VTHEAP_RUNTIME", maker).succeed();
+        assert_eq!(outcome.stdout, format!("{maker} {maker}\n"));
+    }
+}
+
 /// The names of the sections in all of an archive's objects, with their contents.
 fn sections(archive: &Path) -> Vec<(String, Vec<u8>)> {
     let bytes = fs::read(archive).unwrap();
