@@ -93,5 +93,10 @@ def peer(name: str) -> Contender:
     return Contender(system, {"LD_PRELOAD": str(SYSTEM_LIBS / file)})
 
 
-def driver(workloads: Path, name: str = "driver", compiler: Sequence[str] = CXX) -> Path:
-    return build(name, [YARDSTICK / "main.cpp", workloads], [], compiler)
+def floor() -> Contender:
+    library = build("floor", [YARDSTICK / "peers/floor.cpp"], PLUGIN)
+    return Contender(library, {"FLOOR_ADDRESSES": str(CACHE / "addresses")})
+
+
+def driver(workloads: Path, *flags: str, name: str = "driver", compiler: Sequence[str] = CXX) -> Path:
+    return build(name, [YARDSTICK / "main.cpp", workloads], flags, compiler)

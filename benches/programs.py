@@ -66,6 +66,14 @@ def command(name: str) -> list[str]:
             return [need("sqlite3", "apt-get install sqlite3"), ":memory:", f".read '{JOBS / 'orders.sql'}'"]
         case "lua":
             return [need("lua5.4", "apt-get install lua5.4"), str(JOBS / "world.lua")]
+        case "jq":
+            return [need("jq", "apt-get install jq"), "-n", "-f", str(JOBS / "report.jq")]
+        case "gawk":
+            return [need("gawk", "apt-get install gawk"), "-f", str(JOBS / "sessions.awk")]
+        case "cmake":
+            return [need("cmake", "apt-get install cmake"), "-P", str(JOBS / "targets.cmake")]
+        case "vim":
+            return [need("vim", "apt-get install vim"), "--clean", "-n", "-es", "-S", str(JOBS / "edit.vim")]
     sys.exit(f"no program is called {name}; there are {', '.join(NAMES)}")
 
 
@@ -76,6 +84,7 @@ def record(name: str) -> None:
     recorder = build("record.so", [YARDSTICK / "record.c"], ["-shared", "-fPIC"], CC)
     partial.unlink(missing_ok=True)
     environment = os.environ | {"LD_PRELOAD": str(recorder), "TRACE_FILE": str(partial)}
-    subprocess.run(command(name), env=environment, stdout=subprocess.DEVNULL, check=True)
+    quiet = subprocess.DEVNULL
+    subprocess.run(command(name), env=environment, stdin=quiet, stdout=quiet, check=True)
     os.truncate(partial, min(partial.stat().st_size, TRACE_BYTES))
     shutil.move(partial, trace)
