@@ -4,8 +4,10 @@ mod native;
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
+use libtest_mimic::{Arguments, Completion, Trial};
 use native::{Binary, Link, Run, Toolchain};
 
 const PARTS: [&str; 8] =
@@ -15,7 +17,11 @@ const LINUX: &[Toolchain] = &[Toolchain::Default];
 const WINDOWS: &[Toolchain] = &[Toolchain::Msvc];
 const BOTH: &[Toolchain] = &[Toolchain::Default, Toolchain::Msvc];
 
+/// These run only with `--ignored`, since they need 9 GiB of memory.
+const HUGE: [&str; 1] = ["eight_gibibytes_in_a_hundred_million_blocks"];
+
 /// The plugin files that a scenario is given.
+#[derive(Clone, Copy)]
 enum Plugins {
     None,
     /// Each with its own copy of the static library.
@@ -34,7 +40,8 @@ fn host(toolchain: Toolchain) -> Binary {
     host.link_flag("-rdynamic").link_flag("-Wl,--exclude-libs,ALL").program()
 }
 
-fn run(scenario: &str, toolchain: Toolchain, link: Link, copies: usize) {
+/// Returns what the scenario printed.
+fn run(scenario: &str, toolchain: Toolchain, link: Link, copies: usize) -> String {
     let plugin = toolchain.compile("tests-c/hosts/plugin.cpp").link(link).link_flag("-s").plugin().path;
     let dir = tempfile::tempdir().unwrap();
     let copy = |index| {
@@ -48,28 +55,42 @@ fn run(scenario: &str, toolchain: Toolchain, link: Link, copies: usize) {
     command.arg(scenario).args(plugins).env("MALLOC_ARENA_MAX", "1");
     let outcome = command.finish_within(Duration::from_secs(240)).success();
     assert!(outcome.stdout.ends_with("finished\n"), "{outcome}");
-    print!("{}", outcome.stdout);
+    outcome.stdout
 }
 
-fn check(scenario: &str, systems: &[Toolchain], plugins: Plugins) {
+fn check(scenario: &str, systems: &[Toolchain], plugins: Plugins, show_output: bool) -> Completion {
+    let mut completion = Completion::ignored_with(format!("skipped: it needs a toolchain in {systems:?}"));
     for toolchain in native::toolchains().filter(|toolchain| systems.contains(toolchain)) {
-        match plugins {
+        let printed = match plugins {
             Plugins::None => run(scenario, toolchain, Link::Static, 0),
             Plugins::Copies(copies) => run(scenario, toolchain, Link::Static, copies),
-            Plugins::EitherLink => toolchain.links().for_each(|link| run(scenario, toolchain, link, 1)),
+            Plugins::EitherLink => toolchain.links().map(|link| run(scenario, toolchain, link, 1)).collect(),
+        };
+        if show_output {
+            print!("---- {scenario}, {toolchain:?}\n{printed}");
         }
+        completion = Completion::Completed;
     }
+    completion
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::from_args();
+    let show_output = arguments.show_output || arguments.nocapture;
+    let trials = SCENARIOS.iter().map(|&(name, systems, plugins)| {
+        Trial::ignorable_test(name, move || Ok(check(name, systems, plugins, show_output)))
+            .with_ignored_flag(HUGE.contains(&name))
+    });
+    libtest_mimic::run(&arguments, trials.collect()).exit_code()
 }
 
 macro_rules! scenarios {
-    ($($(#[$attribute:meta])* $name:ident: $systems:expr, $plugins:expr;)*) => {$(
-        #[test]
-        $(#[$attribute])*
-        fn $name() {
+    ($($name:ident: $systems:expr, $plugins:expr;)*) => {
+        const SCENARIOS: &[(&str, &[Toolchain], Plugins)] = {
             use Plugins::*;
-            check(stringify!($name), $systems, $plugins);
-        }
-    )*};
+            &[$((stringify!($name), $systems, $plugins)),*]
+        };
+    };
 }
 
 scenarios! {
@@ -114,7 +135,6 @@ scenarios! {
     readable_memory_is_given_back_too: BOTH, None;
     a_regions_memory_is_given_back_too: BOTH, None;
     ten_thousand_heaps_cost_64_kib_each: BOTH, None;
-    #[ignore = "needs 9 GiB of memory"]
     eight_gibibytes_in_a_hundred_million_blocks: BOTH, None;
 
     each_size_fills_the_address_space: LINUX, None;
