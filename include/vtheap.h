@@ -614,8 +614,8 @@ void *vth_attach(struct vth_allocator *allocator, const size_t *words);
  *
  * With live blocks it is reported and stays usable, though an arena's blocks end with it. While another
  * allocator uses it, it waits for that one's end. An empty heap with no region stays usable, for the sake
- * of empty containers, until 64 more have ended or the library unloads. As for `vth_destroy`, the
- * library's host must still have it open.
+ * of empty containers, until the library unloads. As for `vth_destroy`, the library's host must still
+ * have it open.
  */
 void vth_release(struct vth_allocator *allocator);
 

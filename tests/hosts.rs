@@ -123,6 +123,7 @@ scenarios! {
     fork_with_handlers_that_allocate: LINUX, None;
     fork_with_a_capped_heap_inside_another: LINUX, None;
     fork_with_arenas_adapters_and_wrappers: LINUX, None;
+    fork_while_tables_call_other_allocators: LINUX, None;
     fork_while_the_first_heap_is_made: LINUX, Copies(1);
     fork_while_another_thread_holds_the_callers_mutex: LINUX, None;
 

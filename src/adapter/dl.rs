@@ -7,11 +7,11 @@ use core::mem::offset_of;
 use core::ptr::NonNull;
 
 use super::returned;
-use crate::abi::status::Error;
 use crate::abi::{
     VTH_DL_GAME, VTH_DL_ITANIUM, vth_dl_itanium_vtable, vth_dl_layout, vth_dl_methods, vth_dl_msvc_vtable,
 };
-use crate::allocator::{Align, Allocator, Origin, Stats};
+use crate::allocator::{Align, Allocator, Claim, Origin, Route, Routing, Stats, by_default_route};
+use crate::base::sync::Field;
 use crate::handle::Lease;
 use crate::os::foreign;
 
@@ -22,6 +22,9 @@ pub struct DlAdapter {
     game: bool,
     /// Set if the object is a face of one of our allocators.
     ours: Option<Lease>,
+    /// See `knows_its_blocks`. Threads that race write the same values.
+    probed: Field<bool>,
+    truthful: Field<bool>,
 }
 
 // SAFETY: `new` was promised that any thread may call the object.
@@ -50,8 +53,6 @@ macro_rules! call_aligned {
     };
 }
 
-type Block = Option<NonNull<u8>>;
-
 impl DlAdapter {
     /// # Safety
     /// `object` is a DLAllocator with this layout, which outlives the adapter. Whichever threads call the
@@ -61,52 +62,86 @@ impl DlAdapter {
             VTH_DL_ITANIUM => offset_of!(vth_dl_itanium_vtable, methods),
             _ => offset_of!(vth_dl_msvc_vtable, methods),
         };
-        Self { object, methods, game: layout == VTH_DL_GAME, ours }
+        Self {
+            object,
+            methods,
+            game: layout == VTH_DL_GAME,
+            ours,
+            probed: Field::default(),
+            truthful: Field::default(),
+        }
+    }
+
+    /// Whether a denial by its `check_owned` means anything, since libER's denies every block. One block is
+    /// allocated to find out, the first time that it matters.
+    fn knows_its_blocks(&self) -> bool {
+        if !self.probed.acquire()
+            && let Some(block) = self.allocate(1, Align::MIN)
+        {
+            self.truthful.set(self.owns(block.as_ptr()));
+            self.probed.publish(true);
+            // SAFETY: nobody has seen the block.
+            unsafe { self.deallocate(block.as_ptr()) };
+        }
+        self.truthful.get()
     }
 }
 
 // SAFETY: a DLAllocator promises the same. Size 0, which some of them take for a
 // failure or a free, is never passed on.
-unsafe impl Allocator for DlAdapter {
+unsafe impl Routing for DlAdapter {
     #[inline(always)]
-    fn allocate(&self, size: usize, align: Align) -> Block {
+    fn allocate_via(&self, route: Route, size: usize, align: Align) -> Option<NonNull<u8>> {
         // SAFETY: the object is live, by the promise made to `new`.
-        unsafe { call_aligned!(self.allocate | allocate_aligned(size.max(1); align)) }
-    }
-
-    #[inline(always)]
-    unsafe fn reallocate(&self, block: NonNull<u8>, size: usize, align: Align) -> Block {
-        // SAFETY: the object is live, and the caller gives the block up.
-        unsafe { call_aligned!(self.reallocate | reallocate_aligned(block.as_ptr(), size.max(1); align)) }
-    }
-
-    #[inline(always)]
-    unsafe fn deallocate(&self, block: *mut u8) {
-        if !block.is_null() {
-            // SAFETY: the object is live, and the caller gives the block up.
-            unsafe { call!(self.deallocate(block)) };
+        unsafe {
+            if route.second {
+                call_aligned!(self.allocate2 | allocate2_aligned(size.max(1); align))
+            } else {
+                call_aligned!(self.allocate | allocate_aligned(size.max(1); align))
+            }
         }
     }
 
     #[inline(always)]
-    fn allocate_second(&self, size: usize, align: Align) -> Block {
-        // SAFETY: the object is live.
-        unsafe { call_aligned!(self.allocate2 | allocate2_aligned(size.max(1); align)) }
-    }
-
-    #[inline(always)]
-    unsafe fn reallocate_second(&self, block: NonNull<u8>, size: usize, align: Align) -> Block {
+    unsafe fn reallocate_via(
+        &self,
+        route: Route,
+        block: NonNull<u8>,
+        size: usize,
+        align: Align,
+    ) -> Option<NonNull<u8>> {
         // SAFETY: the object is live, and the caller gives the block up.
-        unsafe { call_aligned!(self.reallocate2 | reallocate2_aligned(block.as_ptr(), size.max(1); align)) }
-    }
-
-    #[inline(always)]
-    unsafe fn deallocate_second(&self, block: *mut u8) {
-        if !block.is_null() {
-            // SAFETY: the object is live, and the caller gives the block up.
-            unsafe { call!(self.deallocate2(block)) };
+        unsafe {
+            if route.second {
+                call_aligned!(self.reallocate2 | reallocate2_aligned(block.as_ptr(), size.max(1); align))
+            } else {
+                call_aligned!(self.reallocate | reallocate_aligned(block.as_ptr(), size.max(1); align))
+            }
         }
     }
+
+    #[inline(always)]
+    unsafe fn deallocate_via(&self, route: Route, block: *mut u8) {
+        if !block.is_null() {
+            // SAFETY: the object is live, and the caller gives the block up.
+            unsafe {
+                if route.second { call!(self.deallocate2(block)) } else { call!(self.deallocate(block)) }
+            };
+        }
+    }
+
+    fn claim_via(&self, _: Route, address: *const u8) -> Claim {
+        match &self.ours {
+            Some(ours) => Route::default().claim(ours.allocator(), address),
+            None if !self.owns(address) && self.knows_its_blocks() => Claim::None,
+            None => Claim::Possible,
+        }
+    }
+}
+
+// SAFETY: as above.
+unsafe impl Allocator for DlAdapter {
+    by_default_route!();
 
     fn size_of(&self, block: *const u8) -> usize {
         // SAFETY: the object is live.
@@ -114,7 +149,7 @@ unsafe impl Allocator for DlAdapter {
     }
 
     /// In a game's table that slot means something else, or is missing.
-    fn block_of(&self, address: *const u8) -> Block {
+    fn block_of(&self, address: *const u8) -> Option<NonNull<u8>> {
         if self.game || address.is_null() {
             return None;
         }
@@ -132,7 +167,7 @@ unsafe impl Allocator for DlAdapter {
     }
 
     fn origin(&self) -> Origin<'_> {
-        Origin::Foreign(self.ours.as_ref().map(|lease| lease.erased()))
+        Origin::Foreign(self.ours.as_ref().map(Lease::allocator))
     }
 
     fn stats(&self) -> Stats {
@@ -148,10 +183,5 @@ unsafe impl Allocator for DlAdapter {
         let (live_bytes, available_bytes) =
             if self.game { (capacity.saturating_sub(size), size) } else { (size, backing) };
         Stats { capacity, live_bytes, live_blocks, available_bytes, largest_request: backing }
-    }
-
-    /// The blocks are the object's, and stay live in it.
-    unsafe fn dispose(&self) -> Result<(), Error> {
-        Ok(())
     }
 }

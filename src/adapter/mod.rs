@@ -4,12 +4,14 @@ mod dl;
 mod global;
 mod malloc;
 mod table;
+mod table_lock;
 mod tracked;
 
 pub use dl::DlAdapter;
 pub use global::GlobalSupplier;
 pub use malloc::MALLOC_TABLE;
 pub use table::{Table, TableSupplier};
+pub use table_lock::TableLock;
 pub use tracked::Tracked;
 
 use core::ptr::{self, NonNull};

@@ -6,13 +6,12 @@
 use core::cell::UnsafeCell;
 use core::ptr::NonNull;
 
-use super::returned;
 use super::tracked::{Block, Supplier};
+use super::{TableLock, returned};
 use crate::abi::status::{Error, VTH_DEINIT_REFUSED, VTH_IN_USE, VTH_NO_ALLOC, VTH_OK, vth_status};
 use crate::abi::{vth_mt_allocator, vth_mt_vtable};
 use crate::allocator::{Align, Allocator};
 use crate::base::report::{self, VTH_REPORT_DEINIT_FAILED};
-use crate::base::sync::{Lock, VisitLock};
 use crate::handle::Lease;
 use crate::os::foreign;
 
@@ -75,7 +74,7 @@ const FAR: u8 = Block::LARGEST_TAG;
 pub struct TableSupplier {
     table: Table,
     owns: bool,
-    lock: Option<Lock<()>>,
+    pub(super) lock: Option<TableLock>,
     /// Set if the table is a face of one of our allocators. Only `close` changes it.
     ours: UnsafeCell<Option<Lease>>,
 }
@@ -95,13 +94,13 @@ impl TableSupplier {
         ours: Option<Lease>,
     ) -> Result<Self, Error> {
         table.functions.alloc.ok_or(Error(VTH_NO_ALLOC))?;
-        Ok(Self { table, owns, lock: (!thread_safe).then(Lock::default), ours: ours.into() })
+        Ok(Self { table, owns, lock: (!thread_safe).then(TableLock::default), ours: ours.into() })
     }
 
     #[inline(always)]
     fn with_table<T>(&self, call: impl FnOnce(&Table) -> T) -> T {
         #[inline(never)]
-        fn locked<T>(lock: &Lock<()>, table: &Table, call: impl FnOnce(&Table) -> T) -> T {
+        fn locked<T>(lock: &TableLock, table: &Table, call: impl FnOnce(&Table) -> T) -> T {
             let _guard = lock.lock();
             call(table)
         }
@@ -196,11 +195,7 @@ unsafe impl Supplier for TableSupplier {
     }
 
     fn source(&self) -> Option<&dyn Allocator> {
-        self.lease().map(|lease| lease.erased())
-    }
-
-    fn visit_locks(&self, visit: VisitLock) {
-        self.lock.as_ref().inspect(|lock| visit(lock.raw()));
+        self.lease().map(Lease::allocator)
     }
 
     /// `deinit` would refuse, and by then the adapter would be gone.

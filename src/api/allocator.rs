@@ -5,7 +5,7 @@ use core::fmt;
 use core::ptr::{self, NonNull};
 
 use crate::abi::{VTH_DL_GAME, VTH_DL_ITANIUM, VTH_DL_MSVC, vth_mt_allocator};
-use crate::allocator::{Allocator as _, Stats};
+use crate::allocator::Stats;
 use crate::capi::vth_allocator;
 use crate::face;
 use crate::handle::{Handle, Header};

@@ -5,7 +5,7 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 
 use super::{Allocator, DefaultHeap, Owned};
-use crate::allocator::{Align, Allocator as _};
+use crate::allocator::Align;
 use crate::handle::Handle;
 use crate::lifecycle::create;
 
@@ -41,7 +41,7 @@ unsafe fn reallocate(handle: Handle, start: NonNull<u8>, old: Layout, new: Layou
         if old.size() == 0 || new.size() == 0 {
             return allocate(handle, new, false).inspect(|_| deallocate(handle, start, old));
         }
-        let start = handle.reallocate(start, new.size(), Align::new(new.align())?)?;
+        let start = handle.resize(start.as_ptr(), new.size(), Align::new(new.align())?)?;
         Some(NonNull::slice_from_raw_parts(start, new.size()))
     }
 }

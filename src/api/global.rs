@@ -7,7 +7,7 @@ use core::{mem, ptr};
 
 use super::{Allocator, Owned};
 use crate::abi::status::Error;
-use crate::allocator::{Align, Allocator as _, or_null, resize};
+use crate::allocator::{Align, or_null};
 use crate::handle::Handle;
 use crate::lifecycle::create;
 
@@ -94,7 +94,7 @@ macro_rules! global_alloc {
             #[inline]
             unsafe fn realloc(&$this, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
                 // SAFETY: the caller gives the block up.
-                or_null($handle.and_then(|it| unsafe { resize(&it, block, size, Align::new(layout.align())?) }))
+                or_null($handle.and_then(|it| unsafe { it.resize(block, size, Align::new(layout.align())?) }))
             }
 
             #[inline]

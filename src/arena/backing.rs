@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use super::chunk::Chunk;
 use super::marks::{ADDRESS_LIMIT, GRANULE, Marks};
 use crate::abi::status::{Error, VTH_BAD_REGION, VTH_REGION_TOO_SMALL};
-use crate::allocator::{Allocator, Stats};
+use crate::allocator::Stats;
 use crate::handle::{Handle, Lease};
 
 const SMALLEST_BUFFER: usize = 256;

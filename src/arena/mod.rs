@@ -305,17 +305,12 @@ unsafe impl Allocator for Arena {
 
     fn origin(&self) -> Origin<'_> {
         match &self.backing {
-            Backing::Parent(parent) => Origin::Parent(&**parent),
+            Backing::Parent(parent) => Origin::Parent(parent.allocator()),
             Backing::Buffer(buffer) => Origin::Buffer(buffer.start().as_ptr()),
         }
     }
 
     fn visit_locks(&self, visit: VisitLock) {
         visit(self.supply.raw());
-    }
-
-    /// Live blocks are normal here, and dropping releases them.
-    unsafe fn dispose(&self) -> Result<(), Error> {
-        Ok(())
     }
 }

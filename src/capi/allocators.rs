@@ -6,7 +6,6 @@ use core::ptr::{self, NonNull};
 use super::boundary::{handle, output, read_sized, vth_allocator};
 use crate::abi::status::{status_of, vth_status};
 use crate::abi::{vth_dl_layout, vth_mt_allocator};
-use crate::allocator::Allocator;
 use crate::face;
 use crate::lifecycle::create;
 

@@ -3,7 +3,7 @@
 use core::ffi::c_void;
 
 use super::boundary::{handle, vth_allocator};
-use crate::allocator::{Align, Allocator, or_null, resize};
+use crate::allocator::{Align, or_null};
 
 /// The largest alignment that can be asked for: 1 GiB.
 pub const VTH_MAX_ALIGNMENT: usize = 1073741824;
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn vth_realloc(
 ) -> *mut c_void {
     // SAFETY: the handle is null or live, and the caller gives the block up.
     or_null(unsafe {
-        handle(allocator).ok().and_then(|handle| resize(&handle, block.cast(), size, Align::MIN))
+        handle(allocator).ok().and_then(|handle| handle.resize(block.cast(), size, Align::MIN))
     })
 }
 
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn vth_realloc_aligned(
 ) -> *mut c_void {
     // SAFETY: the handle is null or live, and the caller gives the block up.
     or_null(unsafe {
-        handle(allocator).ok().and_then(|handle| resize(&handle, block.cast(), size, Align::new(alignment)?))
+        handle(allocator).ok().and_then(|handle| handle.resize(block.cast(), size, Align::new(alignment)?))
     })
 }
 

@@ -6,10 +6,10 @@ use core::slice;
 
 use super::boundary::{handle, vth_allocator};
 use crate::abi::vth_dl_layout;
-use crate::allocator::Allocator;
 use crate::face::rtti;
 use crate::handle::Handle;
-use crate::lifecycle::{create, release};
+use crate::lifecycle::create;
+use crate::registry;
 
 /// As `vth_as_dl`, with type information. `classes` are the `std::type_info*` of a declaration of
 /// DLAllocator and of its bases, most derived first. They are copied, unless `borrow` asks for the
@@ -54,14 +54,14 @@ pub unsafe extern "C" fn vth_attach(allocator: *mut vth_allocator, words: *const
 ///
 /// With live blocks it is reported and stays usable, though an arena's blocks end with it. While another
 /// allocator uses it, it waits for that one's end. An empty heap with no region stays usable, for the sake
-/// of empty containers, until 64 more have ended or the library unloads. As for `vth_destroy`, the
-/// library's host must still have it open.
+/// of empty containers, until the library unloads. As for `vth_destroy`, the library's host must still
+/// have it open.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vth_release(allocator: *mut vth_allocator) {
     // SAFETY: the handle is null or live, and the caller gives it up.
     unsafe {
         if let Ok(handle) = handle(allocator) {
-            release::release(handle);
+            registry::release(handle);
         }
     }
 }
@@ -71,7 +71,7 @@ pub unsafe extern "C" fn vth_release(allocator: *mut vth_allocator) {
 pub unsafe extern "C" fn vth_keep(allocator: *mut vth_allocator) {
     // SAFETY: the handle is null or live.
     if let Ok(handle) = unsafe { handle(allocator) } {
-        handle.header().attachments.kept.set(true);
+        handle.header().fate.kept.set(true);
     }
 }
 

@@ -8,7 +8,7 @@ use crate::abi::{
     VTH_DL_GAME, VTH_DL_ITANIUM, VTH_DL_MSVC, vth_dl_itanium_vtable, vth_dl_layout, vth_dl_methods,
     vth_dl_msvc_vtable,
 };
-use crate::allocator::{Align, Allocator, or_null};
+use crate::allocator::{Align, Allocator, Route, or_null};
 use crate::base::report::{self, VTH_REPORT_IN_USE};
 use crate::handle::{Handle, Header, Node};
 use crate::registry;
@@ -181,7 +181,7 @@ impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
         // SAFETY: `this` is a slot's.
         let allocator = &unsafe { Self::node(this) }.allocator;
         let Some(align) = Self::align(alignment) else { return ptr::null_mut() };
-        or_null(if SECOND { allocator.allocate_second(size, align) } else { allocator.allocate(size, align) })
+        or_null(Route::slots(SECOND).allocate(allocator, size, align))
     }
 
     unsafe extern "C" fn reallocate<const SECOND: bool>(
@@ -210,22 +210,14 @@ impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
                     Self::deallocate::<SECOND>(this, block);
                     ptr::null_mut()
                 }
-                Some(block) if SECOND => or_null(allocator.reallocate_second(block, size, align)),
-                Some(block) => or_null(allocator.reallocate(block, size, align)),
+                Some(block) => or_null(Route::slots(SECOND).reallocate(allocator, block, size, align)),
             }
         }
     }
 
     unsafe extern "C" fn deallocate<const SECOND: bool>(this: Pointer, block: Pointer) {
         // SAFETY: `this` is a slot's, and the caller gives the block up.
-        unsafe {
-            let allocator = &Self::node(this).allocator;
-            if SECOND {
-                allocator.deallocate_second(block.cast())
-            } else {
-                allocator.deallocate(block.cast())
-            }
-        }
+        unsafe { Route::slots(SECOND).deallocate(&Self::node(this).allocator, block.cast()) }
     }
 
     extern "C" fn self_diagnosis(_: Pointer) -> bool {

@@ -5,16 +5,15 @@ pub mod dl;
 pub mod mt;
 pub mod rtti;
 
-use crate::abi::status::{Error, VTH_NO_MEMORY};
 use crate::allocator::Allocator;
-use crate::handle::Handle;
+use crate::handle::{EmptyNode, Handle};
 
-/// Builds an allocator at its final address, behind every face.
+/// Moves an allocator into its node, and points the node's objects to the tables for its type.
 #[inline]
-pub fn dress<A: Allocator>(build: impl FnOnce() -> A) -> Result<Handle, Error> {
-    let handle = Handle::place(mt::table::<A>(), build).ok_or(Error(VTH_NO_MEMORY))?;
+pub fn install_vtables<A: Allocator>(node: EmptyNode<A>, allocator: A) -> Handle {
+    let handle = node.fill(allocator, mt::table::<A>());
     for (object, table) in handle.header().dl_objects.iter().zip(dl::tables::<A>()) {
         object.set(table.cast_mut());
     }
-    Ok(handle)
+    handle
 }

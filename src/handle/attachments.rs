@@ -1,32 +1,19 @@
-//! What an allocator carries for the C++ header: records that last as long as it does, and its fate
-//! once its owner has gone. An allocator that C++ never sees pays a few words for it.
+//! Records that last as long as an allocator does, which the C++ header attaches to it.
 
 use core::any::Any;
 use core::iter;
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
 use crate::base::records;
-use crate::base::sync::Field;
 use crate::base::sync::atomic::AtomicPtr;
-use crate::base::sync::atomic::Ordering::{Acquire, Release};
-
-/// An empty container keeps its allocator's address, and nothing counts those. So an empty heap whose owner
-/// has gone stays usable until at least this many more have ended.
-pub const LINGER_FOR: u64 = 64;
-
-/// They are destroyed in batches, since each search for one may walk the whole list of allocators.
-pub const MOST_LINGERING: usize = 2 * LINGER_FOR as usize;
+use crate::base::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 #[derive(Default)]
 pub struct Attachments {
     /// A list that only grows, and so needs no lock.
     newest: AtomicPtr<Link>,
-    /// Set when a pointer to the allocator has gone where no owner can follow it.
-    pub kept: Field<bool>,
-    /// Set when its owner has gone, but another allocator still uses it.
-    pub waiting: Field<bool>,
-    /// Unless 0, its owner has gone, and it is the nth heap that has been left to linger.
-    pub lingering: Field<u64>,
+    /// For each layout, the record whose type information the allocator's own object carries.
+    first: [AtomicPtr<()>; 3],
 }
 
 struct Link {
@@ -50,11 +37,23 @@ unsafe fn records(newest: *mut Link) -> impl Iterator<Item = NonNull<Record<dyn 
 
 impl Attachments {
     /// Its records of one type, newest first.
-    pub fn all<T: Any>(&self) -> impl Iterator<Item = &T> {
-        // SAFETY: records last until the annex is dropped. The load pairs with the exchange in `intern`.
+    fn all<T: Any>(&self) -> impl Iterator<Item = &T> {
+        // SAFETY: records last until `self` is dropped. The load pairs with the exchange in `intern`.
         unsafe {
             records(self.newest.load(Acquire)).filter_map(|record| record.as_ref().value.downcast_ref())
         }
+    }
+
+    /// Whether a record is the first to have asked this for the nth layout.
+    pub fn is_first<T>(&self, layout: usize, record: &T) -> bool {
+        let record = ptr::from_ref(record).cast_mut().cast();
+        let earlier = self.first[layout].compare_exchange(ptr::null_mut(), record, Relaxed, Relaxed).err();
+        earlier.is_none_or(|earlier| earlier == record)
+    }
+
+    /// For a heap that gets a new owner.
+    pub fn forget_firsts(&self) {
+        self.first.iter().for_each(|first| first.store(ptr::null_mut(), Relaxed));
     }
 
     /// The record that `matches`, or else a new one, which `fill` completes at its final address.

@@ -2,18 +2,21 @@
 
 pub mod attachments;
 
-use core::any::TypeId;
+use core::any::{Any, TypeId};
+use core::mem::{ManuallyDrop, MaybeUninit};
+use core::ops::Deref;
 use core::ptr::NonNull;
 
-use crate::abi::status::Error;
+use intrusive_collections::{LinkedListAtomicLink, RBTreeAtomicLink};
+
 use crate::abi::vth_mt_vtable;
-use crate::allocator::{Align, Allocator, Origin, Stats};
+use crate::allocator::{Align, Allocator};
 use crate::base::records;
 use crate::base::sync::atomic::AtomicUsize;
 use crate::base::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::base::sync::{Field, RecursiveMutex, VisitLock};
-use crate::handle::attachments::Attachments;
+use crate::base::sync::{Field, RecursiveMutex};
 use crate::heap::Heap;
+use attachments::Attachments;
 
 /// What every allocator has, whatever its kind. Its alignment lets any of its objects find it.
 #[repr(C, align(32))]
@@ -28,14 +31,38 @@ pub struct Header {
     pub permanent: Field<bool>,
     leases: AtomicUsize,
     pub mutex: RecursiveMutex,
-    /// The neighbours in the list of live allocators, under its lock.
-    pub older: Field<Option<&'static Header>>,
-    pub newer: Field<Option<&'static Header>>,
     pub attachments: Attachments,
+    /// Its links in the registry's collections.
+    pub live: LinkedListAtomicLink,
+    pub waiting: LinkedListAtomicLink,
+    pub ended: RBTreeAtomicLink,
+    pub fate: Fate,
 }
 
-// SAFETY: `node` never changes, and leads to an allocator, which is `Sync`.
+/// What decides how an allocator ends when its owner goes out of scope.
+#[derive(Default)]
+pub struct Fate {
+    /// Set when a pointer to the allocator has gone where no owner can follow it.
+    pub kept: Field<bool>,
+    /// For a heap, a digest of the options that it was made with.
+    pub options: Field<u64>,
+    /// Unless 0, it was the nth heap to end.
+    pub ended_at: Field<u64>,
+    /// Set once it has been handed out again after that.
+    pub reused: Field<bool>,
+}
+
+// SAFETY: `node` never changes, and leads to an allocator, which is `Send` and `Sync`.
+unsafe impl Send for Header {}
+// SAFETY: as above.
 unsafe impl Sync for Header {}
+
+impl Header {
+    #[inline(always)]
+    pub fn handle(&self) -> Handle {
+        Handle(self.node.cast())
+    }
+}
 
 /// A header and its allocator, at a fixed distance, so that a table's slot finds one from the other.
 #[repr(C)]
@@ -44,7 +71,47 @@ pub struct Node<A: ?Sized> {
     pub allocator: A,
 }
 
-/// Points to a live allocator. Whoever destroys one promises that its handles are used no more.
+/// The memory for a node. It is taken before the allocator is built, so that nothing can fail afterwards.
+pub struct EmptyNode<A>(NonNull<MaybeUninit<Node<A>>>);
+
+impl<A: Allocator> EmptyNode<A> {
+    pub fn new() -> Option<Self> {
+        records::new(MaybeUninit::uninit).map(Self)
+    }
+
+    /// Moves an allocator to its final address. Its DL objects are left for the caller to set.
+    #[inline]
+    pub fn fill(self, allocator: A, mt_table: &'static vth_mt_vtable) -> Handle {
+        let node = ManuallyDrop::new(self).0.cast::<Node<A>>();
+        let header = Header {
+            dl_objects: Default::default(),
+            is_heap: TypeId::of::<A>() == TypeId::of::<Heap>(),
+            node,
+            mt_table,
+            id: Field::default(),
+            permanent: Field::default(),
+            leases: AtomicUsize::new(0),
+            mutex: RecursiveMutex::default(),
+            attachments: Attachments::default(),
+            live: Default::default(),
+            waiting: Default::default(),
+            ended: Default::default(),
+            fate: Fate::default(),
+        };
+        // SAFETY: the record was taken for this type, and nothing else knows of it.
+        unsafe { node.write(Node { header, allocator }) };
+        Handle(node.cast())
+    }
+}
+
+impl<A> Drop for EmptyNode<A> {
+    fn drop(&mut self) {
+        // SAFETY: `new` took it from `records`, and nothing else knows of it.
+        unsafe { records::free(self.0) }
+    }
+}
+
+/// Points to a live allocator, and derefs to it. Whoever destroys one promises that its handles are used no more.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Handle(NonNull<Header>);
@@ -54,37 +121,23 @@ unsafe impl Send for Handle {}
 // SAFETY: as above.
 unsafe impl Sync for Handle {}
 
-impl Handle {
-    /// Builds an allocator at its final address. Its DL objects are left for the caller to set.
-    #[inline]
-    pub fn place<A: Allocator>(mt_table: &'static vth_mt_vtable, build: impl FnOnce() -> A) -> Option<Self> {
-        let node = records::new(|| Node {
-            header: Header {
-                dl_objects: Default::default(),
-                is_heap: TypeId::of::<A>() == TypeId::of::<Heap>(),
-                node: NonNull::<Node<A>>::dangling(),
-                mt_table,
-                id: Field::default(),
-                permanent: Field::default(),
-                leases: AtomicUsize::new(0),
-                mutex: RecursiveMutex::default(),
-                older: Field::default(),
-                newer: Field::default(),
-                attachments: Attachments::default(),
-            },
-            allocator: build(),
-        })?;
-        // SAFETY: nothing else knows of the node yet.
-        unsafe { (*node.as_ptr()).header.node = node };
-        Some(Self(node.cast()))
-    }
+impl Deref for Handle {
+    type Target = dyn Allocator;
 
+    #[inline(always)]
+    fn deref(&self) -> &dyn Allocator {
+        // SAFETY: the allocator is live, by the type's invariant.
+        unsafe { &self.header().node.as_ref().allocator }
+    }
+}
+
+impl Handle {
     /// Drops the allocator and its header.
     ///
     /// # Safety
     /// Nothing uses the allocator any more.
     pub unsafe fn free(self) {
-        // SAFETY: `place` took the node from `records`.
+        // SAFETY: `EmptyNode` took the node from `records`.
         unsafe { records::free(self.header().node) }
     }
 
@@ -101,164 +154,67 @@ impl Handle {
     }
 
     #[inline(always)]
-    pub fn header(self) -> &'static Header {
+    pub fn header(&self) -> &Header {
         // SAFETY: the allocator is live, by the type's invariant.
         unsafe { self.0.as_ref() }
     }
 
-    /// The allocator itself, which saves a call the handle's dispatch.
-    #[inline(always)]
-    pub fn erased(&self) -> &dyn Allocator {
-        // SAFETY: the allocator is live, by the type's invariant.
-        unsafe { &self.header().node.as_ref().allocator }
-    }
-
     #[inline(always)]
     pub fn as_heap(&self) -> Option<&Heap> {
-        // SAFETY: `place` sets the flag only in a `Node<Heap>`.
+        // SAFETY: `fill` sets the flag only in a `Node<Heap>`.
         self.header().is_heap.then(|| unsafe { &self.0.cast::<Node<Heap>>().as_ref().allocator })
     }
 
     /// The allocator itself, if it is an `A`.
     pub fn downcast<A: Allocator>(&self) -> Option<&A> {
-        (self.erased() as &dyn core::any::Any).downcast_ref()
+        (&**self as &dyn Any).downcast_ref()
     }
 
     pub fn lease(self) -> Lease {
         self.header().leases.fetch_add(1, Relaxed);
         Lease(self)
     }
-}
 
-impl Header {
-    pub fn handle(&self) -> Handle {
-        Handle(self.node.cast())
-    }
-}
-
-/// Calls a heap's fast path in line, and any other allocator through its table.
-macro_rules! dispatch {
-    ($handle:ident.$method:ident($($argument:expr),*)) => {
-        match $handle.as_heap() {
-            Some(heap) => heap.$method($($argument),*),
-            None => $handle.erased().$method($($argument),*),
-        }
-    };
-}
-
-// SAFETY: every method passes its arguments and its contract on to an `Allocator`.
-unsafe impl Allocator for Handle {
-    #[inline(always)]
-    fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        dispatch!(self.allocate(size, align))
-    }
-
-    fn allocate_zeroed(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        dispatch!(self.allocate_zeroed(size, align))
-    }
-
-    #[inline(always)]
-    unsafe fn reallocate(&self, block: NonNull<u8>, size: usize, align: Align) -> Option<NonNull<u8>> {
-        // SAFETY: the contract is the same.
-        unsafe { dispatch!(self.reallocate(block, size, align)) }
-    }
-
-    #[inline(always)]
-    unsafe fn deallocate(&self, block: *mut u8) {
-        // SAFETY: the contract is the same.
-        unsafe { dispatch!(self.deallocate(block)) }
-    }
-
-    #[inline(always)]
-    fn allocate_second(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        dispatch!(self.allocate_second(size, align))
-    }
-
-    unsafe fn reallocate_second(&self, block: NonNull<u8>, size: usize, align: Align) -> Option<NonNull<u8>> {
-        // SAFETY: the contract is the same.
-        unsafe { self.erased().reallocate_second(block, size, align) }
-    }
-
-    #[inline(always)]
-    unsafe fn deallocate_second(&self, block: *mut u8) {
-        // SAFETY: the contract is the same.
-        unsafe { dispatch!(self.deallocate_second(block)) }
-    }
-
-    unsafe fn deallocate_inherited(&self, block: *mut u8, second: bool) {
-        // SAFETY: the contract is the same.
-        unsafe { self.erased().deallocate_inherited(block, second) }
-    }
-
-    unsafe fn reallocate_inherited(
-        &self,
-        block: NonNull<u8>,
-        size: usize,
-        align: Align,
-        second: bool,
-    ) -> Option<NonNull<u8>> {
-        // SAFETY: the contract is the same.
-        unsafe { self.erased().reallocate_inherited(block, size, align, second) }
-    }
-
-    fn inherits(&self) -> bool {
-        self.erased().inherits()
-    }
-
-    #[inline(always)]
-    fn size_of(&self, block: *const u8) -> usize {
-        dispatch!(self.size_of(block))
-    }
-
-    fn block_of(&self, address: *const u8) -> Option<NonNull<u8>> {
-        self.erased().block_of(address)
-    }
-
-    fn owns(&self, address: *const u8) -> bool {
-        self.erased().owns(address)
-    }
-
-    #[inline(always)]
-    fn in_territory(&self, address: *const u8) -> bool {
-        dispatch!(self.in_territory(address))
-    }
-
-    fn disown(&self, block: NonNull<u8>) {
-        self.erased().disown(block);
-    }
-
-    fn origin(&self) -> Origin<'_> {
-        self.erased().origin()
-    }
-
-    fn address(&self) -> *const () {
-        self.erased().address()
-    }
-
-    fn stats(&self) -> Stats {
-        self.erased().stats()
-    }
-
-    fn trim(&self) {
-        self.erased().trim();
-    }
-
-    fn keep_readable(&self) {
-        self.erased().keep_readable();
-    }
-
-    fn visit_locks(&self, visit: VisitLock) {
-        self.erased().visit_locks(visit);
-    }
-
-    fn in_use(&self) -> bool {
+    /// Whether anything forbids destroying it now.
+    pub fn in_use(&self) -> bool {
         // Pairs with a lease's drop, after which its holder makes no more calls.
-        self.header().permanent.get() || self.header().leases.load(Acquire) > 0 || self.erased().in_use()
+        self.header().permanent.get() || self.header().leases.load(Acquire) > 0 || (**self).in_use()
+    }
+}
+
+/// The three hot calls, which run a heap's fast path in line and spare it the dynamic dispatch.
+impl Handle {
+    #[inline(always)]
+    pub fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
+        self.as_heap().map_or_else(|| (**self).allocate(size, align), |heap| heap.allocate(size, align))
     }
 
-    unsafe fn dispose(&self) -> Result<(), Error> {
+    /// As the C faces mean it: a null block is a new one.
+    ///
+    /// # Safety
+    /// As for [`Allocator::reallocate`].
+    #[inline(always)]
+    pub unsafe fn resize(&self, block: *mut u8, size: usize, align: Align) -> Option<NonNull<u8>> {
         // SAFETY: the contract is the same.
-        unsafe { self.erased().dispose() }
+        unsafe {
+            match self.as_heap() {
+                Some(heap) => crate::allocator::resize(heap, block, size, align),
+                None => crate::allocator::resize(&**self, block, size, align),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Allocator::deallocate`].
+    #[inline(always)]
+    pub unsafe fn deallocate(&self, block: *mut u8) {
+        // SAFETY: the contract is the same.
+        unsafe {
+            match self.as_heap() {
+                Some(heap) => heap.deallocate(block),
+                None => (**self).deallocate(block),
+            }
+        }
     }
 }
 
@@ -266,13 +222,17 @@ unsafe impl Allocator for Handle {
 pub struct Lease(Handle);
 
 impl Lease {
+    pub fn allocator(&self) -> &dyn Allocator {
+        &*self.0
+    }
+
     /// Whether another allocator would still use it once this lease is gone.
     pub fn has_other_users(&self) -> bool {
-        self.0.header().leases.load(Acquire) > 1 || self.erased().in_use()
+        self.0.header().leases.load(Acquire) > 1 || self.allocator().in_use()
     }
 }
 
-impl core::ops::Deref for Lease {
+impl Deref for Lease {
     type Target = Handle;
 
     #[inline(always)]

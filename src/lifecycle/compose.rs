@@ -7,15 +7,11 @@ use core::ptr::{self, NonNull};
 use crate::abi::status::{Error, VTH_NULL_ALLOCATOR, VTH_UNKNOWN_LAYOUT, VTH_WRONG_KIND};
 use crate::abi::{VTH_DL_GAME, VTH_DL_MSVC, vth_dl_layout, vth_mt_allocator};
 use crate::adapter::{DlAdapter, GlobalSupplier, Table, TableSupplier, Tracked};
-use crate::allocator::{Allocator, is_foreign};
+use crate::allocator::is_foreign;
 use crate::face;
 use crate::handle::Handle;
-use crate::lifecycle::create;
-use crate::wrapper::{Pair, Routed, Takeover};
-
-fn publish(allocator: impl Allocator) -> Result<Handle, Error> {
-    create::publish(|| allocator)
-}
+use crate::lifecycle::create::publish;
+use crate::wrapper::{Join, Router};
 
 /// # Safety
 /// `dl` is null, or as [`DlAdapter::new`] needs.
@@ -36,7 +32,7 @@ pub unsafe fn from_mt(mt: vth_mt_allocator, owns: bool, thread_safe: bool) -> Re
     // SAFETY: the contract is the same.
     let (table, ours) = unsafe { (Table::new(mt)?, face::mt::handle_of(mt)) };
     // A table of ours needs no lock, and must not report under one.
-    let is_safe = |ours: Handle| ptr::eq(mt.vtable, ours.header().mt_table) && !is_foreign(&ours);
+    let is_safe = |ours: Handle| ptr::eq(mt.vtable, ours.header().mt_table) && !is_foreign(&*ours);
     let thread_safe = thread_safe || ours.is_some_and(is_safe);
     // SAFETY: the contract is the same.
     let supplier = unsafe { TableSupplier::new(table, owns, thread_safe, ours.map(Handle::lease)) };
@@ -48,13 +44,13 @@ pub fn from_global<G: GlobalAlloc + Send + Sync + 'static>(global: G) -> Result<
 }
 
 pub fn pair(first: Handle, second: Handle) -> Result<Handle, Error> {
-    publish(Pair::routed(first, second)?)
+    publish(Router::new(Join::Pair, first, second)?)
 }
 
 pub fn takeover(ours: Handle, previous: Handle) -> Result<Handle, Error> {
-    publish(Takeover::routed(ours, previous)?)
+    publish(Router::new(Join::Takeover, ours, previous)?)
 }
 
 pub fn retire(takeover: Handle) -> Result<(), Error> {
-    takeover.downcast::<Routed<Takeover>>().map(|routed| routed.0.retire()).ok_or(Error(VTH_WRONG_KIND))
+    takeover.downcast::<Router>().ok_or(Error(VTH_WRONG_KIND))?.retire()
 }

@@ -1,48 +1,80 @@
 //! Makes allocators, for the C calls and the Rust API alike.
 
+use core::num::NonZero;
 use core::ptr;
 
-use crate::abi::status::Error;
+use crate::abi::status::{Error, VTH_NO_MEMORY};
 use crate::allocator::Allocator;
 use crate::base::sync::atomic::AtomicPtr;
 use crate::base::sync::atomic::Ordering::{AcqRel, Acquire};
-use crate::handle::Handle;
+use crate::handle::{EmptyNode, Handle};
 use crate::heap::{self, Heap};
+use crate::registry::{Pin, Reservation};
 use crate::wrapper::debug::{self, Debug};
 use crate::{face, os, registry};
 
-/// Gives an allocator a handle and every face. If that fails, `build` is dropped without being called.
-pub fn publish<A: Allocator>(build: impl FnOnce() -> A) -> Result<Handle, Error> {
-    registry::enlist(|| face::dress(build)).inspect(|&handle| debug::entries::note::<A>(handle))
+/// All that a new allocator needs from the library. It is taken first, so that publishing cannot fail.
+struct Vacancy<A> {
+    node: EmptyNode<A>,
+    reservation: Reservation,
+}
+
+impl<A: Allocator> Vacancy<A> {
+    fn new(pin: Pin) -> Result<Self, Error> {
+        let reservation = Reservation::new(pin)?;
+        Ok(Self { node: EmptyNode::new().ok_or(Error(VTH_NO_MEMORY))?, reservation })
+    }
+
+    /// Gives an allocator a handle and every face.
+    fn publish(self, allocator: A) -> Handle {
+        let handle = face::install_vtables(self.node, allocator);
+        self.reservation.enlist(handle);
+        handle
+    }
+}
+
+/// Publishes an allocator that has not been used yet. If that fails, it is only dropped.
+pub fn publish<A: Allocator>(allocator: A) -> Result<Handle, Error> {
+    let handle = Vacancy::new(Pin::Now)?.publish(allocator);
+    debug::entries::note::<A>(handle);
+    Ok(handle)
 }
 
 pub fn debug(inner: Handle, options: debug::Options) -> Result<Handle, Error> {
-    let inner = debug::Inner::Borrowed(inner.lease());
-    registry::enlist(|| build_debug(inner, options))
+    new_debug(debug::Inner::Borrowed(inner.lease()), options, Pin::Now)
 }
 
-fn build_debug(inner: debug::Inner, options: debug::Options) -> Result<Handle, Error> {
-    let handle = face::dress(|| Debug::new(inner, options))?;
+fn new_debug(inner: debug::Inner, options: debug::Options, pin: Pin) -> Result<Handle, Error> {
+    let handle = Vacancy::new(pin)?.publish(Debug::new(inner, options));
     handle.downcast::<Debug>().inspect(|debug| debug.set_handle(handle));
     Ok(handle)
 }
 
 pub fn heap(options: &heap::Options) -> Result<Handle, Error> {
-    users_heap(options, |build| registry::enlist(build))
+    let digest = digest(options);
+    let heap = registry::reuse_heap(digest).map_or_else(|| users_heap(options, Pin::Now), Ok)?;
+    heap.header().fate.options.set(digest);
+    Ok(heap)
 }
 
-type Enlist = fn(&dyn Fn() -> Result<Handle, Error>) -> Result<Handle, Error>;
+/// The same for two sets of options only if a heap made with one can stand for a heap made with the other.
+fn digest(options: &heap::Options) -> u64 {
+    let heap::Options { capacity, region, name, keep_readable } = *options;
+    let words = [capacity.map_or(0, NonZero::get), region.is_some().into(), keep_readable.into()];
+    let words = words.into_iter().chain(name.iter().map(|&byte| byte.into()));
+    words.fold(1, |mixed, word| (mixed ^ word as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29))
+}
 
 /// A heap, inside a debug allocator if the environment asks for that.
-fn users_heap(options: &heap::Options, enlist: Enlist) -> Result<Handle, Error> {
+fn users_heap(options: &heap::Options, pin: Pin) -> Result<Handle, Error> {
     if !os::backtrace::is_switched_on(c"VTHEAP_DEBUG") {
-        return enlist(&|| build_heap(options));
+        return new_heap(options, pin);
     }
     // Guards need not count against a capacity, but they do take up a region.
     let lifted = options.capacity.filter(|_| options.region.is_none());
     let capacity = options.capacity.filter(|_| lifted.is_none());
-    let heap = enlist(&|| build_heap(&heap::Options { capacity, ..*options }))?;
-    let debug = enlist(&|| build_debug(debug::Inner::Own(heap, lifted), debug::Options::default()));
+    let heap = new_heap(&heap::Options { capacity, ..*options }, pin)?;
+    let debug = new_debug(debug::Inner::Own(heap, lifted), debug::Options::default(), pin);
     match debug {
         Ok(debug) if options.keep_readable => debug.keep_readable(),
         Ok(_) => {}
@@ -52,9 +84,10 @@ fn users_heap(options: &heap::Options, enlist: Enlist) -> Result<Handle, Error> 
     debug
 }
 
-fn build_heap(options: &heap::Options) -> Result<Handle, Error> {
+fn new_heap(options: &heap::Options, pin: Pin) -> Result<Handle, Error> {
+    let vacancy = Vacancy::new(pin)?;
     let source = heap::Source::new(options)?;
-    let handle = face::dress(|| Heap::new(source, options))?;
+    let handle = vacancy.publish(Heap::new(source, options));
     handle.as_heap().inspect(|heap| heap.set_owner(handle.as_ptr()));
     Ok(handle)
 }
@@ -72,7 +105,7 @@ pub fn default_heap() -> Option<Handle> {
 #[cold]
 fn make_default_heap() -> Option<Handle> {
     let options = heap::Options { name: b"default", ..Default::default() };
-    let handle = users_heap(&options, |build| registry::enlist_unpinned(build)).ok()?;
+    let handle = users_heap(&options, Pin::Later).ok()?;
     handle.header().permanent.set(true);
     if DEFAULT.compare_exchange(ptr::null_mut(), handle.as_ptr(), AcqRel, Acquire).is_err() {
         handle.header().permanent.set(false);

@@ -2,4 +2,3 @@
 
 pub mod compose;
 pub mod create;
-pub mod release;

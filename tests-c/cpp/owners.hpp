@@ -62,14 +62,28 @@ inline void an_empty_container_outlasts_the_owner() {
     heap.reset(), kept.reset(), lent.reset();
 
     for (int round = 0; round < 63; round++) CHECK(vth::heap() != handles[0]);
+    for (int round = 0; round < 1000; round++) CHECK(vth::heap());
+    for (int round = 0; round < 1000; round++) CHECK(vth::heap().destroy() == VTH_OK);
     numbers.push_back(1);
-    for (int round = 0; round < 200; round++) CHECK(vth::heap());
+    for (int round = 0; round < 1000; round++) CHECK(vth::heap() != handles[0]);
     kept_numbers.push_back(2), games_numbers.push_back(3);
     CHECK(handles[0].owns(numbers.data()) && handles[1].owns(kept_numbers.data()));
     CHECK(handles[2].owns(games_numbers.data()));
 }
 
-// The library reuses a destroyed heap's records, so few addresses mean that nothing piles up.
+inline void an_ended_heap_is_continued_only_with_the_same_options() {
+    Numbers numbers(vth::heap("continued"));
+    int continued = 0;
+    for (int round = 0; round < 1000; round++) {
+        vth::heap heap("continued"), capped("continued", 1 << 20);
+        CHECK(heap.stats().capacity == SIZE_MAX && capped.stats().capacity == 1 << 20);
+        continued += vth::allocator<int>(heap) == numbers.get_allocator();
+    }
+    numbers.assign(100, 7);
+    CHECK(continued > 0 && live_blocks(vth::heap_of(numbers.data()).get()) == 1);
+}
+
+// The library reuses ended heaps, so few addresses mean that nothing piles up.
 inline void scoped_heaps_do_not_pile_up() {
     std::vector<const void *> seen;
     for (int round = 0; round < 2000; round++) {
@@ -174,6 +188,7 @@ inline void test_owners() {
     a_failed_owner_says_why();
     a_heap_with_live_blocks_outlasts_its_owner();
     an_empty_container_outlasts_the_owner();
+    an_ended_heap_is_continued_only_with_the_same_options();
     scoped_heaps_do_not_pile_up();
     a_region_is_free_once_its_heap_has_ended();
     an_owner_waits_for_those_that_use_it();

@@ -83,6 +83,28 @@ SCENARIO(fork_with_arenas_adapters_and_wrappers) {
     base.destroy();
 }
 
+// Each table runs under its adapter's lock. It waits there, so that a fork finds the lock held, and then makes
+// a heap and calls the next allocator: first a newer adapter, then an older one, then a newer arena.
+SCENARIO(fork_while_tables_call_other_allocators) {
+    static vth_allocator *chain[4];
+    vth_mt_vtable table{};
+    table.alloc = [](void *next, size_t size) {
+        usleep(500);
+        Heap::make().destroy();
+        return vth_alloc(*static_cast<vth_allocator **>(next), size);
+    };
+    table.free = [](void *next, void *block) { vth_free(*static_cast<vth_allocator **>(next), block); };
+    for (int link : {2, 0, 1}) CHECK(vth_from_mt({&table, &chain[link + 1]}, nullptr, &chain[link]) == VTH_OK);
+    CHECK(vth_arena_new(vth_default(), &chain[3]) == VTH_OK);
+    auto use = [](int link) {
+        void *block = vth_alloc(chain[link], 100);
+        CHECK(block);
+        vth_free(chain[link], block);
+    };
+    Busy users(3, use);
+    for (int forks = 0; forks < 20; forks++) in_child([&] { run_threads(3, use); });
+}
+
 // The only heap comes and goes, so the other thread is often inside the loader.
 SCENARIO(fork_while_the_first_heap_is_made) {
     Library library = Plugin().library;

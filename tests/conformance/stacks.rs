@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use vtheap::capi::*;
 
 use crate::kit::Source::*;
-use crate::kit::foreign::{ClassKind, TableKind};
+use crate::kit::foreign::{ClassKind, Store, TableKind};
 use crate::kit::{Address, Client, Face, Filled, MIB, Subject, from_mt, made, reports};
 
 type Handle = *mut vth_allocator;
@@ -157,9 +157,105 @@ fn an_inherited_block_is_aligned_and_checked_once_it_has_been_reallocated() {
         takeover.free(new + 16);
         expect_report(VTH_REPORT_INTERIOR_POINTER);
         takeover.free(new);
-        takeover.free(new);
-        expect_report(VTH_REPORT_DOUBLE_FREE);
     });
+}
+
+/// libER's base class over a table: it allocates and frees, and knows nothing of its blocks.
+#[repr(C)]
+struct Oblivious {
+    vtable: Box<vth_dl_msvc_vtable>,
+    table: vth_mt_allocator,
+}
+
+impl Oblivious {
+    fn over(table: vth_mt_allocator) -> Self {
+        unsafe extern "C" fn allocate(this: *mut c_void, size: usize) -> *mut c_void {
+            // SAFETY: only an `Oblivious` has this slot.
+            unsafe { vth_mt_alloc((*this.cast::<Oblivious>()).table, size) }
+        }
+        unsafe extern "C" fn deallocate(this: *mut c_void, block: *mut c_void) {
+            // SAFETY: as above.
+            unsafe { vth_mt_free((*this.cast::<Oblivious>()).table, block) }
+        }
+        let store = Store::new();
+        // SAFETY: an object opens with its table pointer. The slots that are called ignore the object.
+        let mut vtable =
+            unsafe { **store.class(ClassKind::LibEr, VTH_DL_MSVC).cast::<&vth_dl_msvc_vtable>() };
+        vtable.methods = vth_dl_methods { allocate, deallocate, ..vtable.methods };
+        Self { vtable: Box::new(vtable), table }
+    }
+}
+
+/// A block at an address that the adapter has freed is a double free only while nobody else has been given it.
+fn expect_only_double_frees_refused(joined: Handle, adapter: Handle) {
+    for _ in 0..2 {
+        let block = client(adapter).allocate(32, None).unwrap();
+        client(joined).free(block);
+        client(joined).free(block);
+        expect_report(VTH_REPORT_DOUBLE_FREE);
+        // SAFETY: the table is static.
+        assert_eq!(Address::of(unsafe { vth_mt_alloc(one_block_table(), 48) }), block);
+        client(joined).free(block);
+        reports::expect_none();
+    }
+    destroy([joined]);
+}
+
+#[test]
+fn a_valid_free_goes_through_where_a_table_shares_its_memory_with_one_that_cannot_answer() {
+    let _turn = reports::listen();
+    let mut object = Oblivious::over(one_block_table());
+    let adapter = from_mt(one_block_table(), false, false).unwrap();
+    // SAFETY: the object outlives its adapter.
+    let class = made(|out| unsafe { vth_from_dl((&raw mut object).cast(), VTH_DL_MSVC, out) }).unwrap();
+    let heap = crate::kit::new_heap(|_| ()).unwrap();
+    let nested = join(vth_pair_new, heap, adapter).unwrap();
+    for (how, first, second) in [
+        (vth_takeover_new as Join, adapter, class),
+        (vth_pair_new, adapter, class),
+        (vth_pair_new, class, adapter),
+        (vth_takeover_new, nested, class),
+        (vth_takeover_new, heap, adapter),
+    ] {
+        expect_only_double_frees_refused(join(how, first, second).unwrap(), adapter);
+    }
+    destroy([nested, heap, class, adapter]);
+}
+
+#[test]
+fn a_double_free_after_the_quarantine_does_not_reach_a_foreign_allocator() {
+    let _turn = reports::listen();
+    let class = || Box::new(Class(ClassKind::Honest, VTH_DL_MSVC));
+    for source in [Debug(Retired(Heap.into(), class()).into()), Retired(Heap.into(), Debug(class()).into())] {
+        let subject = Subject::new(&source);
+        let client = subject.through(Face::C);
+        let block = client.allocate(100, None).unwrap();
+        client.free(block);
+        client.trim();
+        client.free(block);
+        assert_eq!(client.reallocate(block, 200, None), None);
+        assert_eq!(reports::take_kinds(), [VTH_REPORT_DOUBLE_FREE; 2], "{source:?}");
+        subject.finish();
+    }
+}
+
+#[test]
+fn a_reallocation_that_a_retired_takeover_refuses_takes_nothing_from_an_arena() {
+    let _turn = reports::listen();
+    for ours in [Heap, Debug(Heap.into()), Pair(Debug(Heap.into()).into(), Heap.into())] {
+        let subject = Subject::new(&Retired(ours.into(), ArenaIn(MIB).into()));
+        let [takeover, ours, arena] =
+            [&subject, &subject.parts[0], &subject.parts[1]].map(|it| it.through(Face::C));
+        let [live, freed] = [(); 2].map(|()| Filled::new(ours.allocate(100, None).unwrap(), 100, 1));
+        takeover.free(freed.start);
+        assert_eq!(takeover.reallocate(freed.start, 200, None), None);
+        expect_report(VTH_REPORT_DOUBLE_FREE);
+        assert_eq!(takeover.reallocate(live.start, usize::MAX / 2, None), None);
+        assert_eq!(arena.counters(), (0, 0));
+        live.verify();
+        takeover.free(live.start);
+        subject.finish();
+    }
 }
 
 #[test]

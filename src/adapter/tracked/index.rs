@@ -3,7 +3,8 @@
 //!
 //! Blocks are sorted into tiers by size. A tier cuts the address space into granules, so that at most one of
 //! its blocks starts in each, and none is longer than 64 of them. A block is then one entry, which only its
-//! holder writes, and an interior address lies at most 64 entries past it. A freed block leaves a tombstone.
+//! holder writes, and an interior address lies at most 64 entries past it. A freed block leaves a tombstone,
+//! which keeps its size.
 
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -167,7 +168,9 @@ impl Index {
     #[inline(always)]
     pub fn remove_small(&self, address: usize) -> Option<Block> {
         let entry = self.small_at(address)?;
-        entry.block(address / SMALL_GRANULE).inspect(|_| entry.0.store(TOMBSTONE as u16, Relaxed))
+        let block = entry.block(address / SMALL_GRANULE)?;
+        entry.0.store(((block.size - 1) << STATE_BITS | TOMBSTONE) as u16, Relaxed);
+        Some(block)
     }
 
     #[inline(always)]
@@ -202,21 +205,15 @@ impl Index {
         })
     }
 
-    pub fn has_tombstone(&self, address: usize) -> bool {
-        self.small_at(address).is_some_and(|entry| entry.0.load(Relaxed) == TOMBSTONE as u16)
-            || self.large_at(address).any(|entry| entry.head.load(Relaxed) == Large::tombstone(address))
-    }
-
-    /// Exchanges rather than stores, since another thread may be recording a block in the same granule.
-    pub fn clear_tombstones(&self, address: usize) {
-        if self.has_tombstone(address) {
-            if let Some(entry) = self.small_at(address) {
-                let _ = entry.0.compare_exchange(TOMBSTONE as u16, 0, Relaxed, Relaxed);
-            }
-            for entry in self.large_at(address) {
-                let _ = entry.head.compare_exchange(Large::tombstone(address), 0, Relaxed, Relaxed);
-            }
-        }
+    /// The size of a block that started here and was freed, if no other has taken its entry.
+    pub fn tombstone(&self, address: usize) -> Option<usize> {
+        let small = self.small_at(address).map(|entry| usize::from(entry.0.load(Relaxed)));
+        let small = small.filter(|entry| entry % (1 << STATE_BITS) == TOMBSTONE);
+        small.map(|entry| (entry >> STATE_BITS) + 1).or_else(|| {
+            let entry =
+                self.large_at(address).find(|it| it.head.load(Acquire) == Large::tombstone(address))?;
+            Some(entry.size.load(Relaxed))
+        })
     }
 
     pub fn for_each(&self, visit: &dyn Fn(Block)) {

@@ -12,11 +12,10 @@ mod tests;
 use core::ptr::NonNull;
 
 use crate::abi::status::{Error, VTH_LEAK, VTH_NO_MEMORY};
-use crate::allocator::{Align, Allocator, Origin, Stats};
+use crate::allocator::{Align, Allocator, Claim, Origin, Route, Routing, Stats};
 use crate::base::report::{
     self, VTH_REPORT_DOUBLE_FREE, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_INTERIOR_POINTER, vth_report_kind,
 };
-use crate::base::sync::VisitLock;
 pub use index::Block;
 use index::Index;
 use radix::Reserve;
@@ -48,8 +47,6 @@ pub unsafe trait Supplier: Send + Sync + 'static {
     fn source(&self) -> Option<&dyn Allocator> {
         None
     }
-
-    fn visit_locks(&self, _visit: VisitLock) {}
 
     fn in_use(&self) -> bool {
         false
@@ -133,15 +130,30 @@ impl<S: Supplier> Tracked<S> {
         new
     }
 
-    fn is_inherited(&self, start: *const u8) -> bool {
-        S::INHERITS && !self.in_territory(start)
+    /// Whether a call passes an address straight to the supplier.
+    fn is_inherited(&self, route: Route, start: *const u8) -> bool {
+        S::INHERITS && route.inherited && self.claim_via(route, start) == Claim::Possible
+    }
+
+    /// Proves that nobody has been given a freed block's address, if the supplier offers it for the same size.
+    #[cold]
+    fn is_still_free(&self, address: *const u8, size: usize) -> bool {
+        self.supplier.allocate(size.max(1), Align::MIN).is_some_and(|probe| {
+            // SAFETY: nobody has seen the block.
+            unsafe { self.supplier.free(probe) };
+            address.addr().wrapping_sub(probe.start.addr().get()) < probe.size
+        })
+    }
+
+    pub fn supplier(&self) -> &S {
+        &self.supplier
     }
 }
 
 fn diagnose(index: &Index, address: usize) -> vth_report_kind {
     match index.holding(address) {
         Some(_) => VTH_REPORT_INTERIOR_POINTER,
-        None if index.has_tombstone(address) => VTH_REPORT_DOUBLE_FREE,
+        None if index.tombstone(address).is_some() => VTH_REPORT_DOUBLE_FREE,
         None => VTH_REPORT_FOREIGN_POINTER,
     }
 }
@@ -195,37 +207,9 @@ unsafe impl<S: Supplier> Allocator for Tracked<S> {
         }
     }
 
-    unsafe fn deallocate_inherited(&self, start: *mut u8, _second: bool) {
-        // SAFETY: the caller gives the block up, and promises that an unknown one is the supplier's.
-        unsafe {
-            match (self.index.remove_small(start.addr()), NonNull::new(start)) {
-                (Some(block), _) => self.release(block),
-                (None, Some(start)) if self.is_inherited(start.as_ptr()) => {
-                    self.supplier.free(Block { start, size: 1, tag: 0 })
-                }
-                _ => self.deallocate_slow(start),
-            }
-        }
-    }
-
-    /// The result has a known size, so it is a block like any other.
-    unsafe fn reallocate_inherited(
-        &self,
-        start: NonNull<u8>,
-        size: usize,
-        align: Align,
-        _second: bool,
-    ) -> Option<NonNull<u8>> {
-        // SAFETY: the caller gives the block up, and promises that an unknown one is the supplier's.
-        unsafe {
-            if !self.is_inherited(start.as_ptr()) {
-                return self.reallocate(start, size, align);
-            }
-            let size = usable(size)?;
-            let new = self.resize_and_record(Block { start, size, tag: 0 }, size, align)?;
-            self.tallies.add(1, size.cast_signed());
-            Some(new.start)
-        }
+    #[inline(always)]
+    fn routing(&self) -> Option<&dyn Routing> {
+        Some(self)
     }
 
     fn size_of(&self, start: *const u8) -> usize {
@@ -236,12 +220,12 @@ unsafe impl<S: Supplier> Allocator for Tracked<S> {
         self.index.holding(address.addr()).map(|block| block.start)
     }
 
-    fn in_territory(&self, address: *const u8) -> bool {
-        self.size_of(address) > 0 || diagnose(&self.index, address.addr()) != VTH_REPORT_FOREIGN_POINTER
+    fn owns(&self, address: *const u8) -> bool {
+        self.size_of(address) > 0 || self.block_of(address).is_some()
     }
 
-    fn disown(&self, block: NonNull<u8>) {
-        self.index.clear_tombstones(block.addr().get());
+    fn in_territory(&self, address: *const u8) -> bool {
+        self.claim_via(Route::default(), address) != Claim::None
     }
 
     fn origin(&self) -> Origin<'_> {
@@ -260,10 +244,6 @@ unsafe impl<S: Supplier> Allocator for Tracked<S> {
         }
     }
 
-    fn visit_locks(&self, visit: VisitLock) {
-        self.supplier.visit_locks(visit);
-    }
-
     fn in_use(&self) -> bool {
         self.supplier.in_use()
     }
@@ -278,5 +258,57 @@ unsafe impl<S: Supplier> Allocator for Tracked<S> {
         // SAFETY: every block is freed, and the caller makes no more calls.
         unsafe { self.supplier.close() }?;
         if blocks > 0 { Err(Error(VTH_LEAK)) } else { Ok(()) }
+    }
+}
+
+// SAFETY: as above, and the route promises that a block with no record is the supplier's.
+unsafe impl<S: Supplier> Routing for Tracked<S> {
+    #[inline(always)]
+    fn allocate_via(&self, _: Route, size: usize, align: Align) -> Option<NonNull<u8>> {
+        self.allocate(size, align)
+    }
+
+    /// An inherited block has a known size afterwards, and so becomes a block like any other.
+    unsafe fn reallocate_via(
+        &self,
+        route: Route,
+        start: NonNull<u8>,
+        size: usize,
+        align: Align,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the caller gives the block up.
+        unsafe {
+            if !self.is_inherited(route, start.as_ptr()) {
+                return self.reallocate(start, size, align);
+            }
+            let size = usable(size)?;
+            let new = self.resize_and_record(Block { start, size, tag: 0 }, size, align)?;
+            self.tallies.add(1, size.cast_signed());
+            Some(new.start)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn deallocate_via(&self, route: Route, start: *mut u8) {
+        // SAFETY: the caller gives the block up.
+        unsafe {
+            match NonNull::new(start).filter(|_| self.is_inherited(route, start)) {
+                Some(start) => self.supplier.free(Block { start, size: 1, tag: 0 }),
+                None => self.deallocate(start),
+            }
+        }
+    }
+
+    fn claim_via(&self, route: Route, address: *const u8) -> Claim {
+        if self.owns(address) {
+            return Claim::Certain;
+        }
+        match self.index.tombstone(address.addr()) {
+            // Somebody may call the supplier directly.
+            Some(size) if route.inherited && !self.is_still_free(address, size) => Claim::Possible,
+            Some(_) => Claim::Freed,
+            None if S::INHERITS && route.inherited => Claim::Possible,
+            None => Claim::None,
+        }
     }
 }

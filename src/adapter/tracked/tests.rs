@@ -30,13 +30,11 @@ fn the_index_agrees_with_a_sorted_map_at_every_tier_boundary() {
             live.range(..start + size).next_back().filter(|(_, old)| old.0 + old.1 > start)
         {
             assert_eq!(index.remove(old.0).map(record), live.remove(&old.0));
-            assert!(index.has_tombstone(old.0) && index.remove(old.0).is_none());
+            assert!(index.tombstone(old.0).is_some() && index.remove(old.0).is_none());
         }
         let new = (start, size, random.u8(..=Block::LARGEST_TAG));
         index.insert(block(new), &Reserve::default()).unwrap();
         live.insert(start, new);
-        index.clear_tombstones(start);
-        assert!(!index.has_tombstone(start));
 
         for address in
             [start - 1, start, start + 1, start + random.usize(..size), start + size - 1, start + size]

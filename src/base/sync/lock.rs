@@ -92,6 +92,11 @@ impl RawLock {
         self.acquire(os::thread_id());
     }
 
+    /// [`RawLock::freeze`], unless the lock is held.
+    pub fn try_freeze(&self) -> bool {
+        self.state.compare_exchange(FREE, os::thread_id(), Acquire, Relaxed).is_ok()
+    }
+
     pub fn thaw(&self) {
         if self.state.load(Relaxed) == os::thread_id() {
             self.release();

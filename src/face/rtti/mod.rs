@@ -1,6 +1,6 @@
 //! A `DLAllocator` with type information for the user's own declaration of the class.
 //!
-//! Each declaration gets a record in the allocator's annex. The first for a layout takes over the
+//! Each declaration gets a record in the allocator's attachments. The first for a layout takes over the
 //! allocator's own object, by a copy of its table with that information in front, and so costs nothing
 //! per call. Any later one is an object of its own, whose slots jump to the first's.
 //!
@@ -17,7 +17,7 @@ use core::mem::offset_of;
 use core::ptr::{self, NonNull};
 
 use super::dl;
-use crate::abi::{VTH_DL_ITANIUM, vth_dl_itanium_vtable, vth_dl_layout, vth_dl_msvc_vtable};
+use crate::abi::{VTH_DL_ITANIUM, VTH_DL_MSVC, vth_dl_itanium_vtable, vth_dl_layout, vth_dl_msvc_vtable};
 use crate::base::sync::Field;
 use crate::handle::Handle;
 use forward::Forwarder;
@@ -95,7 +95,7 @@ pub unsafe fn view(
                 (false, _) => view.classes == classes.len() && msvc::same(view.class, class),
             }
     };
-    // SAFETY: the annex lends a new view to this thread alone. The object's table is of its layout.
+    // SAFETY: `intern` lends a new view to this thread alone. The object's table is of its layout.
     let fill = |mut view: NonNull<View>| unsafe {
         let (view, slots) = (view.as_mut(), table.acquire());
         let type_information;
@@ -114,9 +114,9 @@ pub unsafe fn view(
         Some(())
     };
 
-    let annex = &handle.header().attachments;
-    let view = annex.intern(matches, fill)?;
-    if ptr::eq(view, annex.all::<View>().filter(|view| view.layout == layout).last()?) {
+    let attachments = &handle.header().attachments;
+    let view = attachments.intern(matches, fill)?;
+    if attachments.is_first((layout - VTH_DL_MSVC) as usize, view) {
         // A call in flight on another thread finds the same slots in either table.
         if table.acquire() != entry(&view.direct) {
             table.publish(entry(&view.direct));

@@ -52,9 +52,6 @@ pub fn note<A: Allocator>(handle: Handle) {
         A::allocate_zeroed as *const (),
         A::reallocate as *const (),
         A::deallocate as *const (),
-        A::allocate_second as *const (),
-        A::reallocate_second as *const (),
-        A::deallocate_second as *const (),
     ]
     .map(<*const ()>::addr));
     note_faces(handle);

@@ -7,7 +7,7 @@ use super::block::{Block, Guards, State};
 use super::books::Blank;
 use super::stacks::{DEEP, StackId};
 use super::taking_back::Stranger;
-use crate::allocator::{Align, Allocator};
+use crate::allocator::{Align, Route};
 use crate::heap;
 
 /// A block up to this size moves whenever it is reallocated, so that a stale pointer is caught. A larger
@@ -53,7 +53,7 @@ impl Debug {
         let attempt = |guards: Guards| {
             let (blank, total) = (Blank::new()?, guards.around(size)?);
             let base = match request {
-                Request { second: true, .. } => self.inner.allocate_second(total, align),
+                Request { second: true, .. } => Route::slots(true).allocate(&**self.inner, total, align),
                 Request { zeroed: true, .. } => self.inner.allocate_zeroed(total, align),
                 _ => self.inner.allocate(total, align),
             }?;
@@ -86,8 +86,7 @@ impl Debug {
     }
 
     /// # Safety
-    /// As for [`Allocator::reallocate`], and for [`Allocator::reallocate_inherited`] with a stranger that
-    /// is passed on.
+    /// As for [`crate::allocator::Routing::reallocate_via`].
     #[inline(never)]
     pub(super) unsafe fn relend(
         &self,
@@ -98,10 +97,11 @@ impl Debug {
     ) -> Option<NonNull<u8>> {
         let stack = self.stacks.capture(DEEP);
         let old = match self.claim(start.as_ptr(), stranger, stack) {
+            Ok(_) if stranger.route.in_place => return Some(start),
             Ok(old) => old,
             Err(passed) => {
                 // SAFETY: the contract is the same.
-                return unsafe { self.inner.reallocate_inherited(start, size, align, passed?.second) };
+                return unsafe { passed?.route.reallocate(&**self.inner, start, size, align) };
             }
         };
         let request = Request { size: size.max(1), align, second: old.second, zeroed: false, stack };
@@ -134,13 +134,8 @@ impl Debug {
         drop(books);
 
         // SAFETY: the inner block is live, and if this succeeds it is used no more.
-        let resized = unsafe {
-            if old.second {
-                self.inner.reallocate_second(base, total, request.align)
-            } else {
-                self.inner.reallocate(base, total, request.align)
-            }
-        };
+        let resized =
+            unsafe { Route::slots(old.second).reallocate(&**self.inner, base, total, request.align) };
         let start = resized.map(|base| self.enter(spare, base, guards, request));
         let mut books = self.books.lock();
         books.promised_bytes -= old.size;

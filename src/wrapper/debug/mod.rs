@@ -24,7 +24,9 @@ use core::ops::Deref;
 use core::ptr::NonNull;
 
 use crate::abi::status::{Error, VTH_LEAK};
-use crate::allocator::{Align, Allocator, Origin, Stats, is_foreign};
+use crate::allocator::{
+    Align, Allocator, Claim, Origin, Route, Routing, Stats, by_default_route, inherits, is_foreign,
+};
 use crate::base::report;
 use crate::base::sync::{Field, Lock, VisitLock};
 use crate::handle::{Handle, Lease};
@@ -95,7 +97,7 @@ pub struct Debug {
 
 impl Debug {
     pub fn new(inner: Inner, options: Options) -> Self {
-        let inner_limit = if is_foreign(&*inner) { usize::MAX } else { inner.stats().capacity };
+        let inner_limit = if is_foreign(&**inner) { usize::MAX } else { inner.stats().capacity };
         let (capacity, always_guard) = match inner {
             Inner::Own(_, capacity) => (capacity, false),
             Inner::Borrowed(_) => (None, options.always_guard || inner_limit < SMALL_CAPACITY),
@@ -108,7 +110,7 @@ impl Debug {
             quarantine_limit: options
                 .quarantine_bytes
                 .map_or(DEFAULT_QUARANTINE.min(inner_limit / SHARE), NonZero::get),
-            inherits: inner.inherits(),
+            inherits: inherits(&**inner),
             handle: Field::default(),
             read_after_free: Field::default(),
             reporter: Field::default(),
@@ -130,13 +132,9 @@ impl Debug {
         self.inner.own_heap().inspect(|heap| heap.set_owner(handle.as_ptr()));
     }
 
-    fn stranger(&self, second: bool) -> Stranger {
-        Stranger { passed_on: self.inherits, second }
-    }
-
     /// A heap of its own has no block that it does not know.
-    fn inherited(&self, second: bool) -> Stranger {
-        Stranger { passed_on: self.inner.own_heap().is_none(), second }
+    fn stranger(&self, route: Route) -> Stranger {
+        Stranger { passed_on: self.inherits || route.inherited && self.inner.own_heap().is_none(), route }
     }
 
     /// Answers about a live block. An address in no block of ours may be the inner allocator's to answer for.
@@ -156,53 +154,43 @@ impl Debug {
 
 // SAFETY: each block lies within a block of the inner allocator, at a multiple of its alignment from the
 // start, and that inner block is released only after the user has freed it.
-unsafe impl Allocator for Debug {
-    fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        self.lend(size, align, false, false)
+unsafe impl Routing for Debug {
+    fn allocate_via(&self, route: Route, size: usize, align: Align) -> Option<NonNull<u8>> {
+        self.lend(size, align, route.second, false)
     }
 
-    fn allocate_zeroed(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        self.lend(size, align, false, true)
-    }
-
-    fn allocate_second(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        self.lend(size, align, true, false)
-    }
-
-    unsafe fn reallocate(&self, block: NonNull<u8>, size: usize, align: Align) -> Option<NonNull<u8>> {
-        // SAFETY: the contract is the same.
-        unsafe { self.relend(block, size, align, self.stranger(false)) }
-    }
-
-    unsafe fn reallocate_second(&self, block: NonNull<u8>, size: usize, align: Align) -> Option<NonNull<u8>> {
-        // SAFETY: the contract is the same.
-        unsafe { self.relend(block, size, align, self.stranger(true)) }
-    }
-
-    unsafe fn reallocate_inherited(
+    unsafe fn reallocate_via(
         &self,
+        route: Route,
         block: NonNull<u8>,
         size: usize,
         align: Align,
-        second: bool,
     ) -> Option<NonNull<u8>> {
         // SAFETY: the contract is the same.
-        unsafe { self.relend(block, size, align, self.inherited(second)) }
+        unsafe { self.relend(block, size, align, self.stranger(route)) }
     }
 
-    unsafe fn deallocate(&self, block: *mut u8) {
+    unsafe fn deallocate_via(&self, route: Route, block: *mut u8) {
         // SAFETY: the contract is the same.
-        unsafe { self.take_back(block, self.stranger(false)) }
+        unsafe { self.take_back(block, self.stranger(route)) }
     }
 
-    unsafe fn deallocate_second(&self, block: *mut u8) {
-        // SAFETY: the contract is the same.
-        unsafe { self.take_back(block, self.stranger(true)) }
+    fn claim_via(&self, route: Route, address: *const u8) -> Claim {
+        let is_held = self.books.lock().around(address).is_some();
+        if is_held { Claim::Certain } else { route.claim(&**self.inner, address) }
     }
 
-    unsafe fn deallocate_inherited(&self, block: *mut u8, second: bool) {
-        // SAFETY: the contract is the same.
-        unsafe { self.take_back(block, self.inherited(second)) }
+    fn inherits(&self) -> bool {
+        self.inherits
+    }
+}
+
+// SAFETY: as above.
+unsafe impl Allocator for Debug {
+    by_default_route!();
+
+    fn allocate_zeroed(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
+        self.lend(size, align, false, true)
     }
 
     fn size_of(&self, start: *const u8) -> usize {
@@ -227,7 +215,7 @@ unsafe impl Allocator for Debug {
     }
 
     fn origin(&self) -> Origin<'_> {
-        self.inner.own_heap().map_or(Origin::Inner(&*self.inner), Heap::origin)
+        self.inner.own_heap().map_or(Origin::Inner(&**self.inner), Heap::origin)
     }
 
     fn stats(&self) -> Stats {
@@ -245,7 +233,7 @@ unsafe impl Allocator for Debug {
             available_bytes: capacity - live_bytes,
             largest_request: usize::MAX,
         };
-        if !is_foreign(&*self.inner) {
+        if !is_foreign(&**self.inner) {
             let inner = self.inner.stats();
             if self.inner_limit < usize::MAX {
                 stats.available_bytes =

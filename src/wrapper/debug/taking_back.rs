@@ -7,7 +7,7 @@ use super::block::{Block, State};
 use super::books::{self, Blank};
 use super::stacks::{SHALLOW, StackId};
 use crate::abi::status::{Error, VTH_CORRUPT};
-use crate::allocator::Allocator;
+use crate::allocator::{Claim, Route};
 use crate::base::report::{
     VTH_REPORT_DOUBLE_FREE, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_IN_USE, VTH_REPORT_INTERIOR_POINTER,
 };
@@ -18,7 +18,7 @@ use crate::{heap, os};
 pub struct Stranger {
     /// Whether it goes to the inner allocator rather than being refused, and through which slots.
     pub passed_on: bool,
-    pub second: bool,
+    pub route: Route,
 }
 
 impl Block {
@@ -50,13 +50,17 @@ impl Debug {
                 damage.inspect(|&damage| self.tell_damage(block, damage));
                 return Ok(block);
             }
-            None if stranger.passed_on => return Err(Some(stranger)),
             None => match books.recall(start) {
+                None if stranger.passed_on => return Err(Some(stranger)),
                 None => (VTH_REPORT_FOREIGN_POINTER, None),
                 released => (VTH_REPORT_DOUBLE_FREE, released),
             },
         };
         drop(books);
+        // The inner allocator may have given a released block's address to somebody else.
+        if stranger.passed_on && held.is_none() && stranger.route.claim(&**self.inner, start) > Claim::Freed {
+            return Err(Some(stranger));
+        }
         // An address that the inner allocator has but does not use was most likely freed long ago.
         let forgotten = block.is_none() && self.inner.in_territory(start) && !self.inner.owns(start);
         self.tell_misuse(if forgotten { VTH_REPORT_DOUBLE_FREE } else { problem }, start, block, call);
@@ -64,8 +68,7 @@ impl Debug {
     }
 
     /// # Safety
-    /// As for [`Allocator::deallocate`], and for [`Allocator::deallocate_inherited`] with a stranger that
-    /// is passed on.
+    /// As for [`crate::allocator::Routing::deallocate_via`].
     #[inline(never)]
     pub(super) unsafe fn take_back(&self, start: *mut u8, stranger: Stranger) {
         if start.is_null() {
@@ -76,7 +79,7 @@ impl Debug {
         unsafe {
             match self.claim(start, stranger, stack) {
                 Ok(block) => self.retire(block.base, stack),
-                Err(Some(stranger)) => self.inner.deallocate_inherited(start, stranger.second),
+                Err(Some(stranger)) => stranger.route.deallocate(&**self.inner, start),
                 Err(None) => {}
             }
         }
@@ -114,7 +117,7 @@ impl Debug {
     pub(super) unsafe fn release(&self, block: &Block) {
         let base = block.base.as_ptr();
         // SAFETY: the contract is the same.
-        unsafe { if block.second { self.inner.deallocate_second(base) } else { self.inner.deallocate(base) } }
+        unsafe { Route::slots(block.second).deallocate(&**self.inner, base) }
     }
 
     /// Checks and releases the oldest blocks, down to `limit` bytes. Returns whether there were any.

@@ -1,10 +1,14 @@
 //! The one trait between every source of memory and every face.
 
+mod routing;
+
 use core::any::Any;
 use core::ptr::{self, NonNull};
 
 use crate::abi::status::Error;
 use crate::base::sync::VisitLock;
+pub(crate) use routing::by_default_route;
+pub use routing::{Claim, Route, Routing, inherits};
 
 /// A power of two from [`Align::MIN`] to [`Align::MAX`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -85,6 +89,9 @@ impl<'a> Origin<'a> {
 
 /// A source of memory that any thread may use.
 ///
+/// A new source implements the first six methods. The rest have defaults that suit one which maps its
+/// own memory and takes no lock.
+///
 /// Freeing or reallocating anything but a live block is reported once and refused. The queries take
 /// any address, and neither fault nor read foreign memory. A failed call changes nothing.
 ///
@@ -93,11 +100,6 @@ impl<'a> Origin<'a> {
 /// least those asked for, and overlaps no other live block, even when 0 bytes were asked for.
 pub unsafe trait Allocator: Any + Send + Sync {
     fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>>;
-
-    fn allocate_zeroed(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        // SAFETY: a new block is writable for the size asked for.
-        self.allocate(size, align).inspect(|block| unsafe { block.write_bytes(0, size) })
-    }
 
     /// Size 0 gives a minimal block.
     ///
@@ -111,92 +113,37 @@ pub unsafe trait Allocator: Any + Send + Sync {
     /// The caller uses the block no more.
     unsafe fn deallocate(&self, block: *mut u8);
 
-    /// [`Allocator::allocate`] on the second allocator, if one is bound.
-    #[inline(always)]
-    fn allocate_second(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        self.allocate(size, align)
-    }
-
-    /// # Safety
-    /// As for [`Allocator::reallocate`].
-    #[inline(always)]
-    unsafe fn reallocate_second(&self, block: NonNull<u8>, size: usize, align: Align) -> Option<NonNull<u8>> {
-        // SAFETY: the contract is the same.
-        unsafe { self.reallocate(block, size, align) }
-    }
-
-    /// # Safety
-    /// As for [`Allocator::deallocate`].
-    #[inline(always)]
-    unsafe fn deallocate_second(&self, block: *mut u8) {
-        // SAFETY: the contract is the same.
-        unsafe { self.deallocate(block) }
-    }
-
-    /// Frees through the first or the second slot a block that may be older than this allocator, as
-    /// those of a wrapped table may be.
-    ///
-    /// # Safety
-    /// As for [`Allocator::deallocate`]. A block that it does not know came from what it wraps.
-    unsafe fn deallocate_inherited(&self, block: *mut u8, second: bool) {
-        // SAFETY: the contract is the same.
-        unsafe { if second { self.deallocate_second(block) } else { self.deallocate(block) } }
-    }
-
-    /// # Safety
-    /// As for [`Allocator::reallocate`] and [`Allocator::deallocate_inherited`].
-    unsafe fn reallocate_inherited(
-        &self,
-        block: NonNull<u8>,
-        size: usize,
-        align: Align,
-        second: bool,
-    ) -> Option<NonNull<u8>> {
-        // SAFETY: the contract is the same.
-        unsafe {
-            if second {
-                self.reallocate_second(block, size, align)
-            } else {
-                self.reallocate(block, size, align)
-            }
-        }
-    }
-
-    /// Whether it takes blocks that it never made, as a takeover does, and so does whatever wraps one.
-    fn inherits(&self) -> bool {
-        let origin = self.origin();
-        matches!(origin, Origin::Inner(_) | Origin::Either(..)) && origin.sources().any(Allocator::inherits)
-    }
-
     /// The usable bytes of the block that starts here, or 0.
     fn size_of(&self, block: *const u8) -> usize;
 
     /// The start of the block that holds the address. A freed block may still be found.
     fn block_of(&self, address: *const u8) -> Option<NonNull<u8>>;
 
+    fn stats(&self) -> Stats;
+
+    fn allocate_zeroed(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
+        // SAFETY: a new block is writable for the size asked for.
+        self.allocate(size, align).inspect(|block| unsafe { block.write_bytes(0, size) })
+    }
+
     fn owns(&self, address: *const u8) -> bool {
         self.block_of(address).is_some()
     }
 
     /// Whether the address is in this allocator's memory, live or freed.
-    fn in_territory(&self, address: *const u8) -> bool;
-
-    /// Drops a freed address from its territory, because another allocator has handed it out.
-    fn disown(&self, block: NonNull<u8>) {
-        self.origin().sources().for_each(|source| source.disown(block));
+    fn in_territory(&self, address: *const u8) -> bool {
+        self.owns(address)
     }
 
-    /// Any allocator that does not map its own memory must say otherwise.
     fn origin(&self) -> Origin<'_> {
         Origin::System
     }
 
-    /// The same for an allocator and its handles, and for nothing else.
-    fn address(&self) -> *const () {
-        ptr::from_ref(self).cast()
+    /// Its calls by route, if the route makes a difference to it.
+    #[inline(always)]
+    fn routing(&self) -> Option<&dyn Routing> {
+        None
     }
-
-    fn stats(&self) -> Stats;
 
     /// Gives free memory back to the system now.
     fn trim(&self) {
@@ -208,7 +155,8 @@ pub unsafe trait Allocator: Any + Send + Sync {
         self.origin().sources().for_each(Allocator::keep_readable);
     }
 
-    /// Shows each of its own locks, outermost first, so that `fork` can hold them.
+    /// Shows each of its own locks, outermost first, so that `fork` can hold them. None may be held while it
+    /// calls another allocator.
     fn visit_locks(&self, _visit: VisitLock) {}
 
     /// Whether something besides a lease forbids destroying it now.
@@ -221,7 +169,9 @@ pub unsafe trait Allocator: Any + Send + Sync {
     ///
     /// # Safety
     /// No call is in flight, and the allocator is dropped next.
-    unsafe fn dispose(&self) -> Result<(), Error>;
+    unsafe fn dispose(&self) -> Result<(), Error> {
+        Ok(())
+    }
 }
 
 /// Whether a foreign allocator lies beneath it, whose answers and thread safety cannot be trusted.
@@ -235,7 +185,7 @@ pub fn is_foreign(allocator: &dyn Allocator) -> bool {
 /// As for [`Allocator::reallocate`].
 #[inline(always)]
 pub unsafe fn resize(
-    allocator: &impl Allocator,
+    allocator: &(impl Allocator + ?Sized),
     block: *mut u8,
     size: usize,
     align: Align,

@@ -1,0 +1,62 @@
+//! The lock that a table runs under if it is not thread-safe. It is the one lock of the library that is held
+//! over foreign code, so `fork` cannot simply wait for it.
+
+use super::{TableSupplier, Tracked};
+use crate::base::sync::{Field, Guard, Lock};
+use crate::handle::Handle;
+use crate::os;
+
+/// How long a `fork` sleeps between attempts, in microseconds.
+const RETRY: u32 = 100;
+/// How many of those a caller holds back for, at most. It cannot wait for the `fork` itself, since it may be
+/// inside another table that the `fork` waits for.
+const PATIENCE: u32 = 200;
+
+#[derive(Default)]
+pub struct TableLock {
+    lock: Lock<()>,
+    /// A hint that a `fork` found it held. Without it, a busy table could keep the `fork` waiting for ever.
+    wanted: Field<bool>,
+}
+
+impl TableLock {
+    pub fn of(handle: &Handle) -> Option<&Self> {
+        handle.downcast::<Tracked<TableSupplier>>()?.supplier().lock.as_ref()
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, ()> {
+        if self.wanted.get() {
+            self.hold_back();
+        }
+        self.lock.lock()
+    }
+
+    #[cold]
+    fn hold_back(&self) {
+        (0..PATIENCE).take_while(|_| self.wanted.get()).for_each(|_| os::sleep(RETRY));
+        self.wanted.set(false);
+    }
+
+    pub fn try_freeze(&self) -> bool {
+        let frozen = self.lock.raw().try_freeze();
+        if !frozen {
+            self.wanted.set(true);
+        }
+        frozen
+    }
+
+    /// For a `fork` that could not freeze every table.
+    pub fn let_calls_finish() {
+        os::sleep(RETRY);
+    }
+
+    pub fn thaw(&self) {
+        self.lock.raw().thaw();
+    }
+
+    pub fn after_fork(&self) {
+        self.wanted.set(false);
+        self.thaw();
+    }
+}

@@ -1,0 +1,61 @@
+//! Holds every lock across a `fork`, so that the child finds each allocator whole.
+
+use super::{REGISTRY, Registry};
+use crate::adapter::TableLock;
+use crate::base::sync::{RawLock, VisitLock};
+use crate::base::{records, report};
+use crate::handle::Handle;
+use crate::heap;
+
+impl Registry {
+    /// All but the tables' locks, in the order in which calls nest them. None is held over a call to another
+    /// allocator.
+    fn visit_locks(&self, visit: VisitLock) {
+        let is_heap = |handle: &Handle| handle.as_heap().is_some();
+        self.newest_first().filter(|it| !is_heap(it)).for_each(|handle| handle.visit_locks(visit));
+        heap::visit_outer_locks(visit);
+        self.newest_first().filter(is_heap).for_each(|handle| handle.visit_locks(visit));
+        heap::visit_inner_locks(visit);
+        records::visit_locks(visit);
+        report::visit_locks(visit);
+    }
+
+    fn visit_tables(&self, mut visit: impl FnMut(&TableLock)) {
+        self.newest_first().for_each(|handle| TableLock::of(&handle).into_iter().for_each(&mut visit));
+    }
+
+    /// Freezes the lock of every wrapped table, or of none.
+    fn try_freeze_tables(&self) -> bool {
+        let mut frozen = true;
+        self.visit_tables(|table| frozen &= table.try_freeze());
+        if !frozen {
+            self.visit_tables(TableLock::thaw);
+        }
+        frozen
+    }
+}
+
+/// A table runs under its lock and may do anything meanwhile: call an older or a newer adapter, or make an
+/// allocator. No order of locks allows for that, so this never waits for a table while it holds any lock.
+pub fn before() {
+    loop {
+        REGISTRY.raw().freeze();
+        if REGISTRY.lock().try_freeze_tables() {
+            break;
+        }
+        REGISTRY.raw().thaw();
+        TableLock::let_calls_finish();
+    }
+    REGISTRY.lock().visit_locks(&mut RawLock::freeze);
+}
+
+pub fn after(in_child: bool) {
+    let registry = REGISTRY.lock();
+    registry.visit_locks(&mut RawLock::thaw);
+    registry.visit_tables(TableLock::after_fork);
+    if in_child {
+        registry.newest_first().for_each(|handle| handle.header().mutex.forget_other_threads());
+    }
+    drop(registry);
+    REGISTRY.raw().thaw();
+}
