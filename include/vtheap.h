@@ -655,6 +655,13 @@ vth_status vth_debug_check(struct vth_allocator *allocator);
 vth_status vth_debug_write_folded(struct vth_allocator *allocator, const char *path);
 
 /**
+ * Has reports look past functions whose names begin with `prefix`, such as "engine::Array", as they do past the
+ * standard library's and libER's. A block is then charged to the code that called them. The text is copied, and
+ * applies to every allocator of this copy of the library.
+ */
+vth_status vth_skip_frames(const char *prefix);
+
+/**
  * The process-wide heap. It is never destroyed, so its first use keeps the library loaded for good.
  * NULL only while there is no memory to make it.
  */

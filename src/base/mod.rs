@@ -1,5 +1,8 @@
-//! What every allocator needs and none may get from `malloc`: memory for records, reports and locks.
+//! What every allocator needs and none may get from `malloc`: memory for records, collections, reports, locks and call stacks.
 
+pub mod stacks;
+
+pub mod collections;
 pub mod records;
 pub mod report;
 pub mod sync;

@@ -4,9 +4,11 @@ use core::ffi::{CStr, c_char};
 use core::num::NonZero;
 
 use super::boundary::{handle, output, read_sized, vth_allocator};
+use super::{blocks, tables};
 use crate::abi::status::{
     Error, VTH_NO_MEMORY, VTH_NULL_OUTPUT, VTH_WRITE_FAILED, VTH_WRONG_KIND, status_of, vth_status,
 };
+use crate::base::stacks;
 use crate::handle::Handle;
 use crate::lifecycle::create;
 use crate::os::backtrace::write_file;
@@ -26,6 +28,14 @@ pub struct vth_debug_options {
     pub skip_symbols: bool,
 }
 
+/// Has the C calls that allocate or free left out of stacks. Each call that may start recording them does this.
+pub(super) fn note_entries() {
+    use {blocks::*, tables::*};
+    stacks::note_entries(&[vth_alloc as _, vth_alloc_zeroed as _, vth_alloc_aligned as _, vth_free as _]);
+    stacks::note_entries(&[vth_realloc as _, vth_realloc_aligned as _]);
+    stacks::note_entries(&[vth_mt_alloc as _, vth_mt_realloc as _, vth_mt_free as _]);
+}
+
 /// Wraps an allocator in one that finds overruns, underruns, writes after free, double frees and leaks, and
 /// reports where each block was allocated. `inner` is borrowed, and must be destroyed after it.
 ///
@@ -37,6 +47,7 @@ pub unsafe extern "C" fn vth_debug_new(
     options: *const vth_debug_options,
     out: *mut *mut vth_allocator,
 ) -> vth_status {
+    note_entries();
     // SAFETY: the pointers are as this module's contract says.
     unsafe {
         output(out, || {
@@ -84,4 +95,14 @@ pub unsafe extern "C" fn vth_debug_write_folded(
             write_file(path, text.as_bytes()).ok_or(Error(VTH_WRITE_FAILED))
         })
     }
+}
+
+/// Has reports look past functions whose names begin with `prefix`, such as "engine::Array", as they do past the
+/// standard library's and libER's. A block is then charged to the code that called them. The text is copied, and
+/// applies to every allocator of this copy of the library.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn vth_skip_frames(prefix: *const c_char) -> vth_status {
+    // SAFETY: the prefix is null or a C string.
+    let prefix = (!prefix.is_null()).then(|| unsafe { CStr::from_ptr(prefix) }).ok_or(Error(VTH_NULL_OUTPUT));
+    status_of(prefix.and_then(|prefix| stacks::skip_frames(prefix.to_bytes()).ok_or(Error(VTH_NO_MEMORY))))
 }

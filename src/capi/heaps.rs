@@ -30,7 +30,14 @@ pub struct vth_heap_options {
 /// NULL only while there is no memory to make it.
 #[unsafe(no_mangle)]
 pub extern "C" fn vth_default() -> *mut vth_allocator {
-    handle_or_null(create::default_heap())
+    handle_or_null(create::existing_default_heap().or_else(first_default))
+}
+
+#[cold]
+#[inline(never)]
+fn first_default() -> Option<Handle> {
+    super::debugging::note_entries();
+    create::default_heap()
 }
 
 /// Makes a heap.
@@ -39,6 +46,7 @@ pub unsafe extern "C" fn vth_heap_new(
     options: *const vth_heap_options,
     out: *mut *mut vth_allocator,
 ) -> vth_status {
+    super::debugging::note_entries();
     // SAFETY: the pointers are as this module's contract says, and a region is the caller's to lend.
     unsafe {
         output(out, || {

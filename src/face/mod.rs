@@ -2,6 +2,7 @@
 //! that allocator's fast path with no second dispatch.
 
 pub mod dl;
+mod entries;
 pub mod mt;
 pub mod rtti;
 
@@ -15,5 +16,6 @@ pub fn install_vtables<A: Allocator>(node: EmptyNode<A>, allocator: A) -> Handle
     for (object, table) in handle.header().dl_objects.iter().zip(dl::tables::<A>()) {
         object.set(table.cast_mut());
     }
+    entries::note::<A>(handle);
     handle
 }

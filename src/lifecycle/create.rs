@@ -35,9 +35,7 @@ impl<A: Allocator> Vacancy<A> {
 
 /// Publishes an allocator that has not been used yet. If that fails, it is only dropped.
 pub fn publish<A: Allocator>(allocator: A) -> Result<Handle, Error> {
-    let handle = Vacancy::new(Pin::Now)?.publish(allocator);
-    debug::entries::note::<A>(handle);
-    Ok(handle)
+    Ok(Vacancy::new(Pin::Now)?.publish(allocator))
 }
 
 pub fn debug(inner: Handle, options: debug::Options) -> Result<Handle, Error> {
@@ -97,8 +95,13 @@ static DEFAULT: AtomicPtr<()> = AtomicPtr::new(ptr::null_mut());
 /// The process-wide heap. It is `None` only while there is no memory to make it.
 #[inline(always)]
 pub fn default_heap() -> Option<Handle> {
+    existing_default_heap().or_else(make_default_heap)
+}
+
+#[inline(always)]
+pub fn existing_default_heap() -> Option<Handle> {
     // SAFETY: `make_default_heap` stores a handle that is never destroyed.
-    unsafe { Handle::from_ptr(DEFAULT.load(Acquire)) }.or_else(make_default_heap)
+    unsafe { Handle::from_ptr(DEFAULT.load(Acquire)) }
 }
 
 /// Takes no lock while it calls the loader, which may come back here through `malloc`.

@@ -3,7 +3,7 @@
 use super::{REGISTRY, Registry};
 use crate::adapter::TableLock;
 use crate::base::sync::{RawLock, VisitLock};
-use crate::base::{records, report};
+use crate::base::{records, report, stacks};
 use crate::handle::Handle;
 use crate::heap;
 
@@ -16,6 +16,7 @@ impl Registry {
         heap::visit_outer_locks(visit);
         self.newest_first().filter(is_heap).for_each(|handle| handle.visit_locks(visit));
         heap::visit_inner_locks(visit);
+        stacks::visit_locks(visit);
         records::visit_locks(visit);
         report::visit_locks(visit);
     }

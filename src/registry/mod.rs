@@ -8,8 +8,8 @@ mod release;
 use intrusive_collections::{LinkedList, LinkedListAtomicLink, UnsafeRef, intrusive_adapter};
 
 use crate::abi::status::{Error, VTH_IN_USE, VTH_NO_MEMORY};
-use crate::base::records;
 use crate::base::sync::Lock;
+use crate::base::{records, stacks};
 use crate::handle::{Handle, Header};
 use crate::heap;
 use crate::os::{self, ModulePin, Stage};
@@ -74,6 +74,7 @@ impl Registry {
                 heap::unload();
                 records::unload();
             }
+            stacks::unload();
         }
     }
 }

@@ -21,6 +21,22 @@ NOT_INLINED char *make_mesh() {
 }
 } // namespace game
 
+// Containers whose allocators are not inlined: one named as libER's is, and an engine's own.
+namespace from {
+template <class T> struct allocator {
+    using value_type = T;
+    allocator() = default;
+    template <class Other> allocator(allocator<Other>) {}
+    NOT_INLINED T *allocate(size_t count) { return reinterpret_cast<T *>(checked(vth_alloc(debug, count * sizeof(T)))); }
+    void deallocate(T *block, size_t) { vth_free(debug, block); }
+};
+} // namespace from
+
+namespace engine {
+NOT_INLINED char *grow_array(size_t size) { return checked(vth_alloc(debug, size)); }
+NOT_INLINED char *grow_string(size_t size) { return checked(vth_alloc_zeroed(debug, 1, size)); }
+} // namespace engine
+
 // So that a message can be held against it.
 static char *shown(char *block) {
     printf("0x%llx", static_cast<unsigned long long>(reinterpret_cast<uintptr_t>(block)));
@@ -166,6 +182,33 @@ static void container() {
     ends_with(VTH_LEAK);
 }
 
+static void helpers() {
+    CHECK(vth_skip_frames("engine::grow_a") == VTH_OK && vth_skip_frames("") == VTH_OK);
+    CHECK(vth_skip_frames(nullptr) == VTH_NULL_OUTPUT);
+    auto *kept = new std::vector<int, from::allocator<int>>;
+    checked(engine::grow_array(300));  // @helper
+    checked(engine::grow_string(200)); // @helper
+    kept->push_back(2);                // @helper
+    ends_with(VTH_LEAK);
+}
+
+// Frames that are found from the frame pointer, and not from the stack pointer.
+NOT_INLINED static void with_alloca(size_t size) {
+    *static_cast<volatile char *>(__builtin_alloca(size)) = *game::make_name(10) & 0; // @unusual
+}
+
+NOT_INLINED static void realigned(size_t size) {
+    alignas(256) volatile char aligned[256];
+    *static_cast<volatile char *>(__builtin_alloca(size)) = aligned[0] = 0;
+    with_alloca(size); // @unusual
+    CHECK(aligned[0] == 0);
+}
+
+static void unusual_frames() {
+    for (volatile size_t size = 100; size < 5000; size = size + 1000) realigned(size); // @unusual
+    ends_with(VTH_LEAK);
+}
+
 static void folded() {
     for (int count = 0; count < 3; count++) game::make_name(10);
     game::make_name(12);
@@ -185,6 +228,6 @@ int main(int, char **argv) {
                        CASE(late_write_on_free), CASE(late_write_at_destroy), CASE(late_write_in_a_game),
                        CASE(write_after_realloc), CASE(double_free), CASE(double_free_after_trim),
                        CASE(interior_pointer), CASE(foreign_pointer), CASE(leaks), CASE(every_face),
-                       CASE(container), CASE(out_of_scope), CASE(folded)});
+                       CASE(container), CASE(out_of_scope), CASE(folded), CASE(helpers), CASE(unusual_frames)});
     CHECK(debug);
 }

@@ -11,7 +11,7 @@ use native::{Binary, Link, Outcome, Run, Toolchain};
 
 /// Under the MSVC ABI, names and lines come from a PDB.
 fn compile(toolchain: Toolchain, file: &str) -> native::Compile {
-    let compile = toolchain.compile(format!("tests-c/debug/{file}"));
+    let compile = toolchain.compile(format!("tests-c/debug/{file}")).flag("-fomit-frame-pointer");
     if toolchain == Toolchain::Msvc { compile.flag("-gcodeview").link_flag("-Wl,/debug") } else { compile }
 }
 

@@ -181,3 +181,57 @@ fn a_plugin_is_named_after_it_has_unloaded_and_reports_leave_nothing_behind() {
         }
     }
 }
+
+#[test]
+fn libers_containers_and_the_users_helpers_are_looked_past() {
+    // Wine names MinGW's methods without their classes.
+    for toolchain in toolchains().filter(|&toolchain| toolchain != Toolchain::Mingw && has_lines(toolchain)) {
+        let inlining = if toolchain.is_windows() { "-fno-inline" } else { "-finline-functions" };
+        let program = compile(toolchain, "faults.cpp").link(Link::Shared).flag(inlining).program();
+        let outcome =
+            program.command().arg("helpers").env("VTHEAP_SKIP_FRAMES", "none,, engine::grow_s").succeed();
+        assert_lines(&sites(&outcome.stderr, ALLOCATED), &marked("faults.cpp", "helper"));
+    }
+}
+
+#[test]
+fn frames_of_no_fixed_size_are_unwound() {
+    for toolchain in toolchains().filter(|&toolchain| has_lines(toolchain)) {
+        let report = run(&faults(toolchain), &["unusual_frames"], false).stderr;
+        assert!(report.contains("5 like block"), "{report}");
+        let callers: Vec<_> = report.lines().skip(4).take(3).collect();
+        assert_lines(&callers, &marked("faults.cpp", "unusual"));
+    }
+}
+
+#[test]
+fn a_rebuilt_plugin_is_not_taken_for_the_old_one() {
+    for toolchain in toolchains().filter(|&toolchain| has_lines(toolchain)) {
+        let build = |name: &str, frame: usize| {
+            let plugin = compile(toolchain, "version.cpp").flag(&format!("-DNAME={name}"));
+            plugin.flag(&format!("-DFRAME={frame}")).plugin().path
+        };
+        let dir = tempfile::tempdir().unwrap();
+        let paths = [
+            dir.path().join("live.dll"),
+            build("load_owls", 1000),
+            build("load_cats", 200),
+            build("load_dogs", 3000),
+        ];
+        let host = compile(toolchain, "versions.cpp").program();
+        let report = run(&host, &paths.each_ref().map(|path| path.to_str().unwrap()), true).stderr;
+        // The last report is of a block from the first build, whose file is gone.
+        let names =
+            sites(&report, ALLOCATED).into_iter().map(|site| site.split(['(', ' ', '+']).next().unwrap());
+        assert!(names.eq(["load_cats", "load_dogs", "live.dll"]), "{report}");
+        assert_eq!(report.matches(&marked("versions.cpp", "host")[0]).count(), 3, "{report}");
+    }
+}
+
+#[test]
+fn a_child_that_is_forked_beside_the_loader_records_stacks() {
+    for toolchain in linux_toolchains().take(1).filter(|&toolchain| has_lines(toolchain)) {
+        let report = run(&compile(toolchain, "forking.cpp").program(), &[], false).stderr;
+        assert_lines(&sites(&report, ALLOCATED), &marked("forking.cpp", "child"));
+    }
+}

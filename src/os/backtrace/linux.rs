@@ -1,96 +1,198 @@
+//! Loaded modules, their files, and the environment on Linux.
+
 use core::ffi::{CStr, c_char, c_int, c_void};
-use core::slice;
+use core::ops::Range;
+use core::{mem, ptr, slice};
 
-use super::PathBuffer;
-use super::file::File;
+use super::file::{File, without_cancelling};
+use super::rule::{Registers, Rule};
+use super::{Identity, PathBuffer, dwarf, fingerprint};
+use crate::os::quietly;
+use crate::os::system::weak::weak_function;
 
-// The unwinder of C++ exceptions.
-#[link(name = "gcc_s")]
-#[allow(clashing_extern_declarations, reason = "each caller has its own state")]
-unsafe extern "C" {
-    fn _Unwind_Backtrace(
-        step: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int,
-        state: *mut c_void,
-    ) -> c_int;
-    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
-    safe fn _Unwind_FindEnclosingFunction(return_address: usize) -> usize;
+const PAGE: usize = 4096;
+
+/// A loaded program or shared object.
+pub struct Module<'a> {
+    addresses: Range<usize>,
+    base: usize,
+    /// Empty for the main program.
+    path: &'a CStr,
+    /// Its `.eh_frame_hdr`, or 0.
+    unwind_index: usize,
 }
 
-/// This thread's return addresses, innermost first. The unwinder may allocate and take the loader's lock.
-pub fn return_addresses(buffer: &mut [usize]) -> &[usize] {
-    const GO_ON: c_int = 0;
-    const END_OF_STACK: c_int = 5;
+impl Module<'_> {
+    /// The module that holds an address. From glibc 2.35 this takes no lock. Before that it takes one that a
+    /// forked child never gets if another thread held it. `dladdr` would even wait for modules' constructors.
+    ///
+    /// # Safety
+    /// The module stays loaded while the result is used, as one on this thread's stack does.
+    pub unsafe fn at(address: usize) -> Option<Self> {
+        #[repr(C)]
+        struct Found {
+            flags: u64,
+            addresses: [usize; 2],
+            link_map: *const [*const c_char; 2],
+            unwind_index: usize,
+            reserved: [u64; 7],
+        }
+        type Find = unsafe extern "C" fn(usize, *mut Found) -> c_int;
 
-    unsafe extern "C" fn step(frame: *mut c_void, slots: *mut c_void) -> c_int {
-        // SAFETY: the unwinder passes a frame, and `slots` as it was given.
-        let (address, slots) = unsafe { (_Unwind_GetIP(frame), &mut *slots.cast::<slice::IterMut<usize>>()) };
-        let stored = (address != 0).then(|| slots.next()).flatten().map(|slot| *slot = address);
-        stored.map_or(END_OF_STACK, |()| GO_ON)
+        let find = weak_function!("_dl_find_object");
+        // SAFETY: the function has this type and fills these fields. A `link_map` opens with the base and the
+        // path, which lasts as long as the module.
+        unsafe {
+            let Some(find) = mem::transmute::<*const (), Option<Find>>(find) else {
+                return Self::search(address);
+            };
+            let mut found: Found = mem::zeroed();
+            (find(address, &mut found) == 0).then(|| {
+                let [base, path] = found.link_map.read();
+                Self {
+                    addresses: found.addresses[0]..found.addresses[1],
+                    base: base.addr(),
+                    path: CStr::from_ptr(path),
+                    unwind_index: found.unwind_index,
+                }
+            })
+        }
     }
 
-    let mut slots = buffer.iter_mut();
-    // SAFETY: `step` takes its state for this type.
-    unsafe { _Unwind_Backtrace(step, (&raw mut slots).cast()) };
-    let unused = slots.len();
-    &buffer[..buffer.len() - unused]
+    /// # Safety
+    /// As for [`Module::at`].
+    unsafe fn search(address: usize) -> Option<Self> {
+        unsafe extern "C" fn visit(info: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
+            // SAFETY: the loader describes a module with `dlpi_phnum` headers, and passes the search on.
+            let (base, path, segments, (address, found)) = unsafe {
+                let segments = slice::from_raw_parts((*info).dlpi_phdr, (*info).dlpi_phnum.into());
+                let search = &mut *search.cast::<(usize, Option<Module>)>();
+                ((*info).dlpi_addr as usize, CStr::from_ptr((*info).dlpi_name), segments, search)
+            };
+            let of_type = |kind| {
+                let chosen = segments.iter().filter(move |segment| segment.p_type == kind);
+                chosen.map(|segment| (base + segment.p_vaddr as usize, segment.p_memsz as usize))
+            };
+            let ends = of_type(libc::PT_LOAD).next().zip(of_type(libc::PT_LOAD).next_back());
+            let addresses = ends.map_or(0..0, |(first, last)| first.0..last.0 + last.1);
+            let unwind_index = of_type(libc::PT_GNU_EH_FRAME).next().map_or(0, |segment| segment.0);
+            *found = addresses.contains(address).then_some(Module { addresses, base, path, unwind_index });
+            found.is_some().into()
+        }
+
+        let mut search = (address, None);
+        // SAFETY: `visit` is given the search that it expects.
+        unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+        search.1
+    }
+
+    /// The address that [`super::describe`] counts from.
+    pub fn base(&self) -> usize {
+        self.base
+    }
+
+    pub fn path<'a>(&'a self, buffer: &'a mut PathBuffer) -> &'a [u8] {
+        if !self.path.is_empty() {
+            return self.path.to_bytes();
+        }
+        // SAFETY: the buffer is writable for its length.
+        let length = quietly(|| unsafe {
+            libc::readlink(c"/proc/self/exe".as_ptr(), buffer.as_mut_ptr().cast(), buffer.len())
+        });
+        &buffer[..length.try_into().unwrap_or(0)]
+    }
+
+    /// Whether it is the program, the C library or the module that this code is in.
+    pub(super) fn is_permanent(&self) -> bool {
+        let needed = [libc::getauxval as *const (), Self::is_permanent as *const ()];
+        self.path.is_empty() || needed.iter().any(|function| self.addresses.contains(&function.addr()))
+    }
+
+    pub fn identity(&self) -> Identity {
+        // SAFETY: a shared object's first page is readable, and never written. A program's need not be mapped.
+        let page = (!self.path.is_empty())
+            .then(|| unsafe { &*ptr::with_exposed_provenance(self.addresses.start & !(PAGE - 1)) });
+        let build = page.map(build_of);
+        Identity {
+            fingerprint: fingerprint((self.base, self.path, build)),
+            build,
+            is_exact: page.and_then(build_id).is_some(),
+        }
+    }
+
+    /// The start of the function that holds an address.
+    pub fn function_of(&self, address: usize) -> Option<usize> {
+        self.unwind_table()?.function_of(address)
+    }
+
+    /// # Safety
+    /// The frame is on this thread's stack, and its code is in this module.
+    pub(super) unsafe fn rule(&self, frame: Registers) -> Option<Rule> {
+        self.unwind_table()?.rule(frame.ip - 1)
+    }
+
+    fn unwind_table(&self) -> Option<dwarf::UnwindTable<'_>> {
+        // SAFETY: the index is this module's, which stays loaded while it is borrowed.
+        (self.unwind_index != 0).then(|| unsafe { dwarf::UnwindTable::new(self.unwind_index) })?
+    }
 }
 
-/// The start of the function that a return address leads into, or 0.
-pub fn function_of(return_address: usize) -> usize {
-    _Unwind_FindEnclosingFunction(return_address)
+fn build_of(page: &[u8; PAGE]) -> u64 {
+    fingerprint((&page[..size_of::<libc::Elf64_Ehdr>()], build_id(page)))
 }
 
-/// The path of the module that holds an address, and the address that [`super::describe`] counts from.
-///
-/// # Safety
-/// The module stays loaded, as one on this thread's stack does.
-pub unsafe fn module_of(address: usize, buffer: &mut PathBuffer) -> Option<(&[u8], usize)> {
-    struct Search {
-        address: u64,
-        found: Option<(*const c_char, usize)>,
-    }
-    unsafe extern "C" fn visit(module: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
-        // SAFETY: the loader describes a module with `dlpi_phnum` headers, and passes the search on.
-        let (module, segments, search) = unsafe {
-            let segments = slice::from_raw_parts((*module).dlpi_phdr, (*module).dlpi_phnum.into());
-            (&*module, segments, &mut *search.cast::<Search>())
-        };
-        let offset = search.address.wrapping_sub(module.dlpi_addr);
-        let holds = |segment: &libc::Elf64_Phdr| {
-            segment.p_type == libc::PT_LOAD && offset.wrapping_sub(segment.p_vaddr) < segment.p_memsz
-        };
-        search.found = segments.iter().any(holds).then_some((module.dlpi_name, module.dlpi_addr as usize));
-        search.found.is_some().into()
-    }
-
-    let mut search = Search { address: address as u64, found: None };
-    // SAFETY: `visit` is given the search that it expects. `dladdr` would wait for any module's
-    // constructors, which may be waiting for this thread.
-    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
-    let (path, base) = search.found?;
-    // SAFETY: the path is the loader's own string, which lasts as long as the module.
-    let path = unsafe { CStr::from_ptr(path) }.to_bytes();
-    if !path.is_empty() {
-        return Some((path, base));
-    }
-    // SAFETY: the buffer is writable for its length.
-    let length =
-        unsafe { libc::readlink(c"/proc/self/exe".as_ptr(), buffer.as_mut_ptr().cast(), buffer.len()) };
-    Some((&buffer[..length.try_into().ok()?], base))
+/// The hash of a module's contents that linkers put in a note, in its first page.
+fn build_id(page: &[u8; PAGE]) -> Option<&[u8]> {
+    const BUILD_ID: &[u8] = b"\x03\0\0\0GNU\0";
+    let number = |at: usize| Some(u32::from_le_bytes(*page.get(at..)?.first_chunk()?) as usize);
+    page.starts_with(b"\x7fELF").then_some(())?;
+    let first = number(mem::offset_of!(libc::Elf64_Ehdr, e_phoff))?;
+    let count = usize::from(page[mem::offset_of!(libc::Elf64_Ehdr, e_phnum)]);
+    let segments = (0..count).map(|index| first + index * size_of::<libc::Elf64_Phdr>());
+    segments.filter(|&segment| number(segment) == Some(libc::PT_NOTE as usize)).find_map(|segment| {
+        let mut note = number(segment + mem::offset_of!(libc::Elf64_Phdr, p_offset))?;
+        let end = note + number(segment + mem::offset_of!(libc::Elf64_Phdr, p_filesz))?;
+        // A note is the lengths of its name and contents, its type, and then those two.
+        while note < end {
+            let (contents, length) = (note + 12 + number(note)?.next_multiple_of(4), number(note + 4)?);
+            if page.get(note + 8..contents)? == BUILD_ID {
+                return page.get(contents..contents + length);
+            }
+            note = contents + length.next_multiple_of(4);
+        }
+        None
+    })
 }
 
-/// Whether an environment variable is `1`. A program with raised privileges heeds none. Never allocates.
-pub fn is_switched_on(variable: &CStr) -> bool {
+/// What [`Identity::build`] would be for a module in this file.
+pub fn build_of_file(path: &CStr) -> Option<u64> {
+    // SAFETY: any bytes are a page.
+    without_cancelling(|| unsafe { File::open(path, libc::O_RDONLY)?.read_at(0) }).as_ref().map(build_of)
+}
+
+/// An environment variable, if it is set and fits. A program with raised privileges heeds none. Never allocates.
+pub fn variable<'a>(name: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     // SAFETY: the name is a C string, and so is a value that is found.
-    unsafe {
-        let value = libc::getenv(variable.as_ptr());
-        !value.is_null() && CStr::from_ptr(value) == c"1" && libc::getauxval(libc::AT_SECURE) == 0
-    }
+    let value = unsafe {
+        let value = libc::getenv(name.as_ptr());
+        (!value.is_null() && libc::getauxval(libc::AT_SECURE) == 0).then(|| CStr::from_ptr(value))?.to_bytes()
+    };
+    let copy = buffer.get_mut(..value.len())?;
+    copy.copy_from_slice(value);
+    Some(copy)
 }
 
 /// Creates or replaces a file. On Windows the path is UTF-8.
 pub fn write_file(path: &CStr, contents: &[u8]) -> Option<()> {
-    super::file::without_cancelling(|| {
-        File::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC)?.write(contents)
-    })
+    without_cancelling(|| File::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC)?.write(contents))
+}
+
+#[test]
+fn the_search_of_an_old_c_library_finds_the_same_module() {
+    for function in [libc::getauxval as *const (), build_of as *const ()] {
+        // SAFETY: neither module is ever unloaded.
+        let found = unsafe { [Module::at(function.addr()), Module::search(function.addr())] };
+        let [one, other] = found.map(|module| module.map(|it| (it.base, it.path, it.unwind_index)).unwrap());
+        assert_eq!(one, other);
+    }
 }

@@ -5,6 +5,7 @@ mod events;
 mod grace;
 mod memory;
 mod module;
+pub(super) mod weak;
 
 use core::arch::asm;
 use core::ffi::{CStr, c_int};

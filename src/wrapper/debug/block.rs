@@ -3,12 +3,12 @@
 use core::ptr::NonNull;
 use core::slice;
 
-use super::list::fingerprint;
-use super::stacks::StackId;
 use crate::allocator::Align;
 use crate::base::report::{
     VTH_REPORT_OVERRUN, VTH_REPORT_UNDERRUN, VTH_REPORT_WRITE_AFTER_FREE, vth_report_kind,
 };
+use crate::base::stacks::StackId;
+use crate::os::backtrace::fingerprint;
 
 const GUARD: usize = 32;
 /// Alignment may leave far more room in front of a block than is worth touching.

@@ -5,9 +5,9 @@ use core::ptr::NonNull;
 use super::Debug;
 use super::block::{Block, Guards, State};
 use super::books::Blank;
-use super::stacks::{DEEP, StackId};
 use super::taking_back::Stranger;
 use crate::allocator::{Align, Route};
+use crate::base::stacks::{self, DEEP, StackId};
 use crate::heap;
 
 /// A block up to this size moves whenever it is reallocated, so that a stale pointer is caught. A larger
@@ -26,7 +26,7 @@ pub struct Request {
 impl Debug {
     #[inline(never)]
     pub(super) fn lend(&self, size: usize, align: Align, second: bool, zeroed: bool) -> Option<NonNull<u8>> {
-        let request = Request { size: size.max(1), align, second, zeroed, stack: self.stacks.capture(DEEP) };
+        let request = Request { size: size.max(1), align, second, zeroed, stack: stacks::capture(DEEP) };
         self.within_capacity(request.size, &|| self.making_room(&|| self.obtain(request)))
     }
 
@@ -95,7 +95,7 @@ impl Debug {
         align: Align,
         stranger: Stranger,
     ) -> Option<NonNull<u8>> {
-        let stack = self.stacks.capture(DEEP);
+        let stack = stacks::capture(DEEP);
         let old = match self.claim(start.as_ptr(), stranger, stack) {
             Ok(_) if stranger.route.in_place => return Some(start),
             Ok(old) => old,

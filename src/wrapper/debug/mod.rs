@@ -3,7 +3,6 @@
 //! Every call unwinds the stack and takes one lock. No lock is held while it calls the inner allocator,
 //! the unwinder, the symboliser or a report handler, since any of them may call back in through `malloc`.
 
-mod census;
 mod lending;
 mod taking_back;
 mod tell;
@@ -11,13 +10,6 @@ mod tell;
 mod books;
 
 mod block;
-
-mod stacks;
-
-pub mod entries;
-mod frame;
-mod list;
-mod seats;
 
 use core::num::NonZero;
 use core::ops::Deref;
@@ -27,14 +19,13 @@ use crate::abi::status::{Error, VTH_LEAK};
 use crate::allocator::{
     Align, Allocator, Claim, Origin, Route, Routing, Stats, by_default_route, inherits, is_foreign,
 };
-use crate::base::report;
 use crate::base::sync::{Field, Lock, VisitLock};
+use crate::base::{report, stacks};
 use crate::handle::{Handle, Lease};
 use crate::heap::Heap;
 use crate::registry;
 use block::{Block, State};
 use books::Books;
-use stacks::Stacks;
 use taking_back::Stranger;
 
 const DEFAULT_QUARANTINE: usize = 16 << 20;
@@ -91,7 +82,6 @@ pub struct Debug {
     read_after_free: Field<bool>,
     /// The last thread to report a block that left the quarantine, until it has done so.
     reporter: Field<usize>,
-    stacks: Stacks,
     books: Lock<Books>,
 }
 
@@ -114,7 +104,6 @@ impl Debug {
             handle: Field::default(),
             read_after_free: Field::default(),
             reporter: Field::default(),
-            stacks: Stacks::default(),
             books: Lock::default(),
             inner,
         }
@@ -122,12 +111,7 @@ impl Debug {
 
     /// Tells it the handle that users know it by.
     pub fn set_handle(&self, handle: Handle) {
-        entries::note_c_calls();
-        entries::note::<Self>(handle);
-        entries::add(
-            &[Self::lend as *const (), Self::relend as *const (), Self::take_back as *const ()]
-                .map(<*const ()>::addr),
-        );
+        stacks::note_entries(&[Self::lend as _, Self::relend as _, Self::take_back as _]);
         self.handle.set(handle.as_ptr());
         self.inner.own_heap().inspect(|heap| heap.set_owner(handle.as_ptr()));
     }
@@ -257,7 +241,6 @@ unsafe impl Allocator for Debug {
     }
 
     fn visit_locks(&self, visit: VisitLock) {
-        self.stacks.visit_locks(visit);
         visit(self.books.raw());
     }
 

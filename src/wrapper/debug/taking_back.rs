@@ -5,12 +5,12 @@ use core::ptr::NonNull;
 use super::Debug;
 use super::block::{Block, State};
 use super::books::{self, Blank};
-use super::stacks::{SHALLOW, StackId};
 use crate::abi::status::{Error, VTH_CORRUPT};
 use crate::allocator::{Claim, Route};
 use crate::base::report::{
     VTH_REPORT_DOUBLE_FREE, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_IN_USE, VTH_REPORT_INTERIOR_POINTER,
 };
+use crate::base::stacks::{self, SHALLOW, StackId};
 use crate::{heap, os};
 
 /// What to do with a pointer that is in no block of ours.
@@ -74,7 +74,7 @@ impl Debug {
         if start.is_null() {
             return;
         }
-        let stack = self.stacks.capture(SHALLOW);
+        let stack = stacks::capture(SHALLOW);
         // SAFETY: the caller gives the block up.
         unsafe {
             match self.claim(start, stranger, stack) {

@@ -6,19 +6,9 @@ use core::ptr;
 
 use super::Debug;
 use super::block::{Block, Damage, State};
-use super::frame::{self, Frame};
-use super::list::Text;
-use super::stacks::StackId;
+use crate::base::collections::Text;
 use crate::base::report::{self, VTH_REPORT_LEAK, VTH_REPORT_OVERRUN, VTH_REPORT_UNDERRUN, vth_report_kind};
-
-const FRAMES_SHOWN: usize = 12;
-
-pub fn write_stack(out: &mut dyn Write, frames: &[Frame]) -> fmt::Result {
-    match frame::users(frames) {
-        [] => out.write_str("\n      [unknown]"),
-        frames => frames.iter().take(FRAMES_SHOWN).try_for_each(|frame| write!(out, "\n      {frame}")),
-    }
-}
+use crate::base::stacks::{self, Naming, Profile, StackId};
 
 /// Without memory for the details, the headline goes alone.
 fn send(
@@ -27,7 +17,7 @@ fn send(
     headline: &dyn Display,
     details: &dyn Fn(&mut dyn Write) -> fmt::Result,
 ) {
-    let mut text = Text::default();
+    let mut text = Text::new();
     let _ = write!(text, "vtheap: {headline}")
         .and_then(|()| details(&mut text))
         .and_then(|()| text.write_char('\0'));
@@ -38,21 +28,32 @@ fn send(
 }
 
 impl Debug {
-    pub(super) fn look_up(&self, stacks: &[StackId]) {
-        if !self.options.skip_symbols {
-            self.stacks.look_up(stacks);
-        }
+    fn naming(&self) -> Naming {
+        if self.options.skip_symbols { Naming::Offsets } else { Naming::Symbols }
+    }
+
+    fn profile(&self) -> Option<Profile> {
+        let mut profile = Profile::new();
+        self.books
+            .lock()
+            .live()
+            .try_for_each(|block| profile.add(block.allocated, block.start().as_ptr(), block.size))?;
+        Some(profile)
+    }
+
+    pub fn folded(&self) -> Option<Text> {
+        self.profile()?.folded(self.naming())
     }
 
     /// A block's life, and the call that was refused if there is one.
     fn write_history(&self, out: &mut dyn Write, block: Option<Block>, call: Option<StackId>) -> fmt::Result {
         let freed = block.filter(|block| block.state != State::Live).map(|block| block.freed);
         let stacks = [block.map(|block| block.allocated), freed, call];
-        self.look_up(&stacks.map(Option::unwrap_or_default));
+        stacks::look_up(&stacks.map(Option::unwrap_or_default), self.naming());
         for (heading, stack) in ["allocated", "freed", "refused"].into_iter().zip(stacks) {
             if let Some(stack) = stack {
                 write!(out, "\n    {heading} in:")?;
-                write_stack(out, &self.stacks.lock().frames_of(stack).ok_or(fmt::Error)?)?;
+                stacks::write(out, stack, self.naming())?;
             }
         }
         Ok(())
@@ -93,7 +94,9 @@ impl Debug {
 
     /// Reports the live blocks by call site.
     pub fn tell_leaks(&self, headline: &dyn Display) {
-        send(VTH_REPORT_LEAK, ptr::null(), headline, &|out| self.write_leaks(out));
+        send(VTH_REPORT_LEAK, ptr::null(), headline, &|out| {
+            self.profile().ok_or(fmt::Error)?.write_leaks(out, self.naming())
+        });
     }
 }
 

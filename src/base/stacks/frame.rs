@@ -5,10 +5,12 @@ use core::fmt::{self, Write};
 /// How the names of our own functions and modules begin.
 const OURS: &[&str] = &["vtheap::", "<vtheap::", "vth_", "vth::"];
 const OUR_MODULES: &[&[u8]] = &[b"libvtheap.so", b"vtheap.dll"];
-/// How the names of functions that only pass an allocation on begin.
+/// How the names of functions that only pass an allocation on begin: the standard libraries' and libER's.
 const RUNTIME: &[&str] = &[
     "std::",
     "__gnu_cxx::",
+    "from::",
+    "liber::",
     "core::",
     "alloc::",
     "<std::",
@@ -17,12 +19,15 @@ const RUNTIME: &[&str] = &[
     "__rust",
     "enum2$<core::",
 ];
-/// An inlined function may have a bare name, and is then known by two folders in its file's path.
-const RUNTIME_FOLDERS: &[(&str, &str)] = &[("include", "c++"), ("include", "vtheap"), ("Tools", "MSVC")];
+/// An inlined function may have a bare name, and is then known by two parts of its file's path.
+const RUNTIME_FOLDERS: &[(&str, &str)] =
+    &[("include", "c++"), ("include", "vtheap"), ("Tools", "MSVC"), ("memory", "from_allocator.hpp")];
 const RUNTIME_MODULES: &[&[u8]] = &[b"libstdc++", b"libc++"];
 const RUNTIME_CALLS: &[&str] = &["operator new", "operator delete"];
 const C_CALLS: &[&str] =
     &["malloc", "calloc", "realloc", "free", "memalign", "aligned_alloc", "posix_memalign"];
+
+const FRAMES_SHOWN: usize = 12;
 
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
@@ -33,12 +38,17 @@ pub struct Frame<'a> {
     pub module: &'a [u8],
     pub offset: usize,
     pub is_entry: bool,
+    /// Whether the user has asked for it to be looked past.
+    pub is_skipped: bool,
 }
 
+/// Writes a stack, given innermost frame first.
+pub type Writer = fn(&mut dyn Write, &[Frame]) -> fmt::Result;
+
 impl Frame<'_> {
-    fn is_named_like(&self, beginnings: &[&str]) -> bool {
+    pub fn is_named_like(&self, beginnings: &[&str]) -> bool {
         let name = without_return_type(self.function);
-        beginnings.iter().any(|beginning| name.starts_with(beginning))
+        beginnings.iter().any(|beginning| !beginning.is_empty() && name.starts_with(beginning))
     }
 
     fn is_in(&self, modules: &[&[u8]]) -> bool {
@@ -51,7 +61,8 @@ impl Frame<'_> {
 
     fn is_runtime(&self) -> bool {
         let folders = self.source.split(['/', '\\']);
-        self.is_named_like(RUNTIME)
+        self.is_skipped
+            || self.is_named_like(RUNTIME)
             || self.is_named_like(RUNTIME_CALLS)
             || self.is_in(RUNTIME_MODULES)
             || C_CALLS.contains(&self.function)
@@ -70,7 +81,7 @@ impl Frame<'_> {
 
     /// As a part of a folded line, where `;` ends a frame, a space and a number end the line, and `#`
     /// starts a comment.
-    pub fn write_folded(&self, out: &mut dyn Write) -> fmt::Result {
+    fn write_folded(&self, out: &mut dyn Write) -> fmt::Result {
         struct Folded<'a>(&'a mut dyn Write);
 
         impl Write for Folded<'_> {
@@ -117,7 +128,7 @@ fn without_return_type(function: &str) -> &str {
 }
 
 /// A stack from the call into the library outwards.
-pub fn callers<'a, 'b>(frames: &'a [Frame<'b>]) -> &'a [Frame<'b>] {
+fn callers<'a, 'b>(frames: &'a [Frame<'b>]) -> &'a [Frame<'b>] {
     // The library's helpers lie within its entry point, whatever they are called.
     let inside = frames.iter().position(|frame| frame.is_entry).unwrap_or(0);
     let is_users = |frame: &Frame| !frame.function.is_empty() && !frame.is_ours() && !frame.is_runtime();
@@ -127,9 +138,24 @@ pub fn callers<'a, 'b>(frames: &'a [Frame<'b>]) -> &'a [Frame<'b>] {
 }
 
 /// A stack from the user's own code outwards, past containers and `operator new`.
-pub fn users<'a, 'b>(frames: &'a [Frame<'b>]) -> &'a [Frame<'b>] {
+fn users<'a, 'b>(frames: &'a [Frame<'b>]) -> &'a [Frame<'b>] {
     let callers = callers(frames);
     &callers[callers.iter().position(|frame| !frame.is_runtime()).unwrap_or(0)..]
+}
+
+/// For a report: the first frames that are the user's, each on a new line.
+pub fn write_indented(out: &mut dyn Write, frames: &[Frame]) -> fmt::Result {
+    match users(frames) {
+        [] => out.write_str("\n      [unknown]"),
+        frames => frames.iter().take(FRAMES_SHOWN).try_for_each(|frame| write!(out, "\n      {frame}")),
+    }
+}
+
+/// For a flame graph: from the outermost frame in, with `;` between.
+pub fn write_folded(out: &mut dyn Write, frames: &[Frame]) -> fmt::Result {
+    let Some((outermost, rest)) = callers(frames).split_last() else { return out.write_str("[unknown]") };
+    outermost.write_folded(out)?;
+    rest.iter().rev().try_for_each(|frame| out.write_char(';').and_then(|()| frame.write_folded(out)))
 }
 
 /// Shows control characters and what is not UTF-8 as `\xNN`, so that a name stays on its line.
@@ -156,7 +182,7 @@ mod tests {
     use super::*;
 
     fn named(function: &str) -> Frame<'_> {
-        Frame { function, source: "", module: b"game.exe", offset: 16, is_entry: false }
+        Frame { function, source: "", module: b"game.exe", offset: 16, is_entry: false, is_skipped: false }
     }
 
     #[test]

@@ -1,0 +1,69 @@
+//! Call stacks, for the debug allocator and whatever else asks where a block came from.
+//!
+//! [`capture`] gives the caller's stack a number, and takes no lock for a stack that it has seen lately.
+//! [`write`] and [`Profile`] turn numbers into text. One table serves the whole copy of the library.
+//!
+//! None of these may be called while a lock is held: the loader and the symboliser may call `malloc`, which
+//! may be ours.
+
+mod profile;
+mod table;
+
+mod entries;
+mod frame;
+
+use core::fmt::{self, Write};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use crate::base::sync::VisitLock;
+use crate::os::backtrace::{self, Registers};
+pub use entries::{is_entry, note_entries};
+pub use profile::Profile;
+pub use table::{DEEP, Naming, StackId, look_up, skip_frames};
+
+/// Enough frames for a report, though not for a flame graph.
+pub const SHALLOW: usize = 24;
+
+/// Stacks seen lately: the upper bits of a stack's key, and its number in the rest.
+static RECENT: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; _];
+
+/// The innermost `depth` frames of the caller's stack, which is at most [`DEEP`].
+#[inline(always)]
+pub fn capture(depth: usize) -> StackId {
+    let (here, mut key) = (Registers::here(), 0u64);
+    let mix = |address: usize, stamp: u64| {
+        let product = u128::from(key ^ address as u64 ^ stamp << 40) * 0x9E37_79B9_7F4A_7C15;
+        key = product as u64 ^ (product >> 64) as u64;
+    };
+    // SAFETY: the registers are this function's.
+    unsafe { backtrace::walk(here, depth, mix) };
+    let recent = &RECENT[key as usize % RECENT.len()];
+    let entry = recent.load(Relaxed);
+    if (entry ^ key) >> StackId::BITS == 0 {
+        return StackId::from_bits(entry as u32);
+    }
+    // SAFETY: the registers are this function's.
+    let stack = unsafe { table::intern(key, here, depth) };
+    stack.inspect(|stack| {
+        recent.store(key >> StackId::BITS << StackId::BITS | u64::from(stack.bits()), Relaxed)
+    });
+    stack.unwrap_or_default()
+}
+
+/// Writes the first frames of a stack that are the user's, each on a new, indented line.
+pub fn write(out: &mut dyn Write, stack: StackId, naming: Naming) -> fmt::Result {
+    table::look_up(&[stack], naming);
+    table::write(out, stack, naming, frame::write_indented)
+}
+
+pub fn visit_locks(visit: VisitLock) {
+    table::visit_locks(visit);
+}
+
+/// Forgets every stack, and returns the table's memory. No number may be used afterwards.
+pub fn unload() {
+    if table::clear() {
+        RECENT.iter().for_each(|entry| entry.store(0, Relaxed));
+    }
+}
