@@ -7,7 +7,7 @@
 namespace vth {
 
 /// `vth_dl_methods` in vtheap.h describes each method. Derive from this to write an allocator for
-/// `vth::adapter`.
+/// `vth::dl_adapter`.
 class DLAllocator {
 public:
     virtual ~DLAllocator() = default;

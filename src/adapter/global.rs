@@ -3,7 +3,7 @@
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::NonNull;
 
-use super::tracked::{Block, Supplier};
+use super::tracked::{Supplied, Supplier};
 use crate::allocator::Align;
 use crate::os::foreign;
 
@@ -26,7 +26,7 @@ fn contained<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
-fn layout_of(block: Block) -> Layout {
+fn layout_of(block: Supplied) -> Layout {
     // SAFETY: the size and the tag were taken from a layout.
     unsafe { Layout::from_size_align_unchecked(block.size, 1 << block.tag) }
 }
@@ -36,25 +36,25 @@ unsafe impl<G: GlobalAlloc + Send + Sync + 'static> Supplier for GlobalSupplier<
     const NAME: &str = "the adapter of a GlobalAlloc";
 
     #[inline(always)]
-    fn allocate(&self, size: usize, align: Align) -> Option<Block> {
+    fn allocate(&self, size: usize, align: Align) -> Option<Supplied> {
         let layout = Layout::from_size_align(size, align.bytes()).ok()?;
         // SAFETY: the size is not 0.
         let start = NonNull::new(contained(|| unsafe { self.0.alloc(layout) }))?;
-        Some(Block { start, size, tag: align.bytes().ilog2() as u8 })
+        Some(Supplied { start, size, tag: align.bytes().ilog2() as u8 })
     }
 
-    unsafe fn resize(&self, old: Block, size: usize, align: Align) -> Option<Block> {
+    unsafe fn resize(&self, old: Supplied, size: usize, align: Align) -> Option<Supplied> {
         let layout = layout_of(old);
         if align.bytes() > layout.align() {
             return None;
         }
         // SAFETY: the block is live, and the size is neither 0 nor near overflowing.
         let start = NonNull::new(contained(|| unsafe { self.0.realloc(old.start.as_ptr(), layout, size) }))?;
-        Some(Block { start, size, ..old })
+        Some(Supplied { start, size, ..old })
     }
 
     #[inline(always)]
-    unsafe fn free(&self, block: Block) {
+    unsafe fn free(&self, block: Supplied) {
         // SAFETY: the caller gives the block up.
         contained(|| unsafe { self.0.dealloc(block.start.as_ptr(), layout_of(block)) });
     }

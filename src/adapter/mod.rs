@@ -10,7 +10,7 @@ mod tracked;
 pub use dl::DlAdapter;
 pub use global::GlobalSupplier;
 pub use malloc::MALLOC_TABLE;
-pub use table::{Table, TableSupplier};
+pub use table::{MtTable, TableSupplier};
 pub use table_lock::TableLock;
 pub use tracked::Tracked;
 

@@ -6,7 +6,7 @@
 use core::cell::UnsafeCell;
 use core::ptr::NonNull;
 
-use super::tracked::{Block, Supplier};
+use super::tracked::{Supplied, Supplier};
 use super::{TableLock, returned};
 use crate::abi::status::{Error, VTH_DEINIT_REFUSED, VTH_IN_USE, VTH_NO_ALLOC, VTH_OK, vth_status};
 use crate::abi::{vth_mt_allocator, vth_mt_vtable};
@@ -18,12 +18,12 @@ use crate::os::foreign;
 type Memory = Option<NonNull<u8>>;
 
 /// A copy of a table, with mtcore's defaults for its missing entries.
-pub struct Table {
+pub struct MtTable {
     functions: vth_mt_vtable,
     state: usize,
 }
 
-impl Table {
+impl MtTable {
     /// # Safety
     /// The table is null, or its functions may be called with its state for as long as the result is used.
     #[inline]
@@ -69,10 +69,10 @@ impl Table {
 }
 
 /// The tag of a block whose distance is too long for one. It is in the padding's last word instead.
-const FAR: u8 = Block::LARGEST_TAG;
+const FAR: u8 = Supplied::LARGEST_TAG;
 
 pub struct TableSupplier {
-    table: Table,
+    table: MtTable,
     owns: bool,
     pub(super) lock: Option<TableLock>,
     /// Set if the table is a face of one of our allocators. Only `close` changes it.
@@ -88,7 +88,7 @@ impl TableSupplier {
     /// # Safety
     /// Any thread may call the table, and if it is `thread_safe`, several at once.
     pub unsafe fn new(
-        table: Table,
+        table: MtTable,
         owns: bool,
         thread_safe: bool,
         ours: Option<Lease>,
@@ -98,9 +98,9 @@ impl TableSupplier {
     }
 
     #[inline(always)]
-    fn with_table<T>(&self, call: impl FnOnce(&Table) -> T) -> T {
+    fn with_table<T>(&self, call: impl FnOnce(&MtTable) -> T) -> T {
         #[inline(never)]
-        fn locked<T>(lock: &TableLock, table: &Table, call: impl FnOnce(&Table) -> T) -> T {
+        fn locked<T>(lock: &TableLock, table: &MtTable, call: impl FnOnce(&MtTable) -> T) -> T {
             let _guard = lock.lock();
             call(table)
         }
@@ -124,14 +124,14 @@ fn padding(memory: NonNull<u8>, align: Align) -> usize {
 /// # Safety
 /// `memory` is writable for `padding + size` bytes.
 #[inline(always)]
-unsafe fn place(memory: NonNull<u8>, padding: usize, size: usize) -> Block {
+unsafe fn place(memory: NonNull<u8>, padding: usize, size: usize) -> Supplied {
     // SAFETY: a far block has more than a word of padding, and is aligned for one.
     unsafe {
         let start = memory.add(padding);
         if padding >= FAR.into() {
             start.cast::<usize>().sub(1).write(padding);
         }
-        Block { start, size, tag: padding.min(FAR.into()) as u8 }
+        Supplied { start, size, tag: padding.min(FAR.into()) as u8 }
     }
 }
 
@@ -140,7 +140,7 @@ unsafe fn place(memory: NonNull<u8>, padding: usize, size: usize) -> Block {
 /// # Safety
 /// The block is live.
 #[inline(always)]
-unsafe fn memory_of(block: Block) -> NonNull<u8> {
+unsafe fn memory_of(block: Supplied) -> NonNull<u8> {
     // A branch, unlike a subtraction, lets the processor start on the table's `free` before the tag arrives.
     if block.tag == 0 {
         return block.start;
@@ -162,13 +162,13 @@ unsafe impl Supplier for TableSupplier {
     const INHERITS: bool = true;
 
     #[inline(always)]
-    fn allocate(&self, size: usize, align: Align) -> Option<Block> {
+    fn allocate(&self, size: usize, align: Align) -> Option<Supplied> {
         let memory = self.with_table(move |table| table.alloc(size + align.bytes() - 1))?;
         // SAFETY: the request allowed for the longest padding.
         Some(unsafe { place(memory, padding(memory, align), size) })
     }
 
-    unsafe fn resize(&self, old: Block, size: usize, align: Align) -> Option<Block> {
+    unsafe fn resize(&self, old: Supplied, size: usize, align: Align) -> Option<Supplied> {
         // SAFETY: the block is live. The request allows for the old padding and for the new one.
         unsafe {
             let memory = memory_of(old);
@@ -186,7 +186,7 @@ unsafe impl Supplier for TableSupplier {
     }
 
     #[inline(always)]
-    unsafe fn free(&self, block: Block) {
+    unsafe fn free(&self, block: Supplied) {
         // SAFETY: the block is live, and the caller gives it up.
         unsafe {
             let memory = memory_of(block);

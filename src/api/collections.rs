@@ -9,11 +9,11 @@ use crate::allocator::Align;
 use crate::handle::Handle;
 use crate::lifecycle::create;
 
-type Block = Option<NonNull<[u8]>>;
+type Allocation = Option<NonNull<[u8]>>;
 
 /// Collections make up their own pointers for size 0, and may free them, so that size takes no block.
 #[inline(always)]
-fn allocate(handle: Handle, layout: Layout, zeroed: bool) -> Block {
+fn allocate(handle: Handle, layout: Layout, zeroed: bool) -> Allocation {
     let start = match layout.size() {
         0 => layout.dangling_ptr(),
         size if zeroed => handle.allocate_zeroed(size, Align::new(layout.align())?)?,
@@ -35,7 +35,7 @@ unsafe fn deallocate(handle: Handle, start: NonNull<u8>, layout: Layout) {
 /// # Safety
 /// As for [`deallocate`], if this succeeds.
 #[inline(always)]
-unsafe fn reallocate(handle: Handle, start: NonNull<u8>, old: Layout, new: Layout) -> Block {
+unsafe fn reallocate(handle: Handle, start: NonNull<u8>, old: Layout, new: Layout) -> Allocation {
     // SAFETY: the contract is the same.
     unsafe {
         if old.size() == 0 || new.size() == 0 {

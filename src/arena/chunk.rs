@@ -3,7 +3,7 @@
 use core::ops::Range;
 use core::ptr::NonNull;
 
-use super::marks::{GRANULE, LONGEST_SHORT, Marks, PAGE};
+use super::marks::{GRANULE, LONGEST_SHORT, Marks, SECTOR};
 use crate::base::sync::Field;
 
 /// Room for blocks, followed by their marks. A chunk with no marks is one block from end to end.
@@ -12,7 +12,7 @@ pub struct Chunk {
     /// The bytes that blocks can take.
     pub room: usize,
     marks: Option<Marks>,
-    /// The bytes that runs have taken, whose pages' marks are cleared. Written under the arena's lock.
+    /// The bytes that runs have taken, whose sectors' marks are cleared. Written under the arena's lock.
     used: Field<usize>,
     /// Set before the chunk is published.
     pub older: Field<Option<&'static Chunk>>,
@@ -54,9 +54,9 @@ impl Chunk {
     pub fn use_up_to(&self, end: usize) {
         let unused = self.unused();
         assert!(unused.start <= end && end <= unused.end);
-        let first = if self.used.get() == 0 { unused.start / PAGE } else { unused.start.div_ceil(PAGE) };
+        let first = if self.used.get() == 0 { unused.start / SECTOR } else { unused.start.div_ceil(SECTOR) };
         // SAFETY: no query looks past `used`.
-        self.marks.inspect(|marks| unsafe { marks.clear(first..end.div_ceil(PAGE)) });
+        self.marks.inspect(|marks| unsafe { marks.clear(first..end.div_ceil(SECTOR)) });
         self.used.publish(end - self.start.addr().get()); // pairs with `offset_of`
     }
 
@@ -99,10 +99,10 @@ impl Chunk {
         let Some(marks) = self.marks else { return Some(self.start) };
         let near = (offset.saturating_sub(LONGEST_SHORT) / GRANULE..=offset / GRANULE).rev();
         let near = near.map(|granule| first + granule * GRANULE).map(|start| (start, self.size_at(start)));
-        // SAFETY: each of these pages holds a used address.
-        let far = (first / PAGE..=address / PAGE)
+        // SAFETY: each of these sectors holds a used address.
+        let far = (first / SECTOR..=address / SECTOR)
             .rev()
-            .filter_map(|page| unsafe { marks.long_in_page_of(page * PAGE) });
+            .filter_map(|sector| unsafe { marks.long_in_sector_of(sector * SECTOR) });
         let (start, size) = near.chain(far).find(|&(start, size)| size > 0 && start <= address)?;
         NonNull::new(self.start.as_ptr().with_addr(start)).filter(|_| address - start < size)
     }

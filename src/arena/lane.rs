@@ -15,10 +15,7 @@ const SHORT_STRETCH: usize = 128 << 10;
 /// Written only by its thread, or for the shared lane under the arena's lock.
 /// `next..end` is a used part of the chunk that the marks belong to, with no block in it.
 #[derive(Default)]
-#[repr(align(64))]
 pub struct Lane {
-    /// Zero while the lane is vacant. Written under the arena's lock.
-    pub thread: Field<usize>,
     /// Published, so that a thread that gets an ended one's id, and with it its lane, sees all that it did.
     next: Field<*mut u8>,
     end: Field<usize>,
@@ -55,7 +52,7 @@ impl Lane {
     }
 
     /// # Safety
-    /// The block is the caller's, and lies in the run's chunk. A short one starts in an admitted page.
+    /// The block is the caller's, and lies in the run's chunk. A short one starts in an admitted sector.
     #[inline(always)]
     unsafe fn mark(&self, start: usize, bytes: usize) {
         // SAFETY: the contract is the same.
@@ -139,10 +136,8 @@ impl Lane {
         self.next.get()
     }
 
-    pub fn vacate(&self) {
+    pub fn clear(&self) {
         self.next.set(core::ptr::null_mut());
-        [&self.thread, &self.end, &self.short_end, &self.blocks, &self.bytes]
-            .into_iter()
-            .for_each(|field| field.set(0));
+        [&self.end, &self.short_end, &self.blocks, &self.bytes].into_iter().for_each(|field| field.set(0));
     }
 }

@@ -1,8 +1,9 @@
 //! Block boundaries, in tables that let a block be marked with one plain store, and threads that fill
 //! neighbouring runs share no entry.
 //!
-//! A short block has a byte for the granule where it starts. A long block reaches past the page where it
-//! starts, so it has that page's one word. A page's bytes are cleared only once a short block may start in
+//! A granule is 16 bytes, and a sector is 1 KiB.
+//! A short block has a byte for the granule where it starts. A long block reaches past the sector where it
+//! starts, so it has that sector's one word. A sector's bytes are cleared only once a short block may start in
 //! it, which keeps the cost of a long block from growing with its length.
 //!
 //! Each table is shifted so that an address indexes it directly. Each method is `unsafe` for the same reason:
@@ -14,12 +15,12 @@ use crate::allocator::Align;
 use crate::base::sync::Field;
 
 pub const GRANULE: usize = Align::MIN.bytes();
-pub const PAGE: usize = 1 << 10;
+pub const SECTOR: usize = 1 << 10;
 /// No address or size reaches this, so a word holds a long mark, and sums of a few cannot overflow.
 pub const ADDRESS_LIMIT: usize = 1 << 48;
-pub const LONGEST_SHORT: usize = PAGE - GRANULE;
-/// A page's word, and whether its bytes are cleared.
-const PER_PAGE: usize = size_of::<usize>() + size_of::<bool>();
+pub const LONGEST_SHORT: usize = SECTOR - GRANULE;
+/// A sector's word, and whether its bytes are cleared.
+const PER_SECTOR: usize = size_of::<usize>() + size_of::<bool>();
 
 /// A block's length in granules, or 0.
 #[derive(Clone, Copy)]
@@ -31,7 +32,7 @@ impl ShortMarks {
         self.0.wrapping_add(address / GRANULE)
     }
 
-    /// The block's page has been through [`Marks::admit_short`].
+    /// The block's sector has been through [`Marks::admit_short`].
     #[inline(always)]
     pub unsafe fn set(self, start: usize, bytes: usize) {
         // SAFETY: the shift cancels out, which leaves a cleared byte of the table.
@@ -39,21 +40,21 @@ impl ShortMarks {
     }
 }
 
-/// A block's length times [`PAGE`] plus its offset in the page, or 0.
+/// A block's length times [`SECTOR`] plus its offset in the sector, or 0.
 #[derive(Clone, Copy)]
 pub struct LongMarks(pub *mut Field<usize>);
 
 impl LongMarks {
     #[inline(always)]
     fn at(self, address: usize) -> *mut Field<usize> {
-        self.0.wrapping_add(address / PAGE)
+        self.0.wrapping_add(address / SECTOR)
     }
 
     /// It overrides the short mark of a block that has grown.
     #[inline(always)]
     pub unsafe fn set(self, start: usize, bytes: usize) {
         // SAFETY: the shift cancels out, which leaves a cleared word of the table.
-        unsafe { &*self.at(start) }.set(bytes * PAGE + start % PAGE);
+        unsafe { &*self.at(start) }.set(bytes * SECTOR + start % SECTOR);
     }
 }
 
@@ -61,77 +62,77 @@ impl LongMarks {
 pub struct Marks {
     pub short: ShortMarks,
     pub long: LongMarks,
-    /// Whether a page's short marks are cleared. Written under the arena's lock.
+    /// Whether a sector's short marks are cleared. Written under the arena's lock.
     admitted: *mut Field<bool>,
 }
 
-/// The most pages that this much room can touch.
-const fn pages(room: usize) -> usize {
-    room.div_ceil(PAGE) + 1
+/// The most sectors that this much room can touch.
+const fn sectors(room: usize) -> usize {
+    room.div_ceil(SECTOR) + 1
 }
 
 impl Marks {
     /// The memory that some room takes with its tables.
     pub const fn footprint(room: usize) -> usize {
-        room + room / GRANULE + pages(room) * PER_PAGE
+        room + room / GRANULE + sectors(room) * PER_SECTOR
     }
 
     /// The most room that fits in a footprint.
     pub const fn room_in(footprint: usize) -> usize {
-        let (spare, page) = (footprint - Self::footprint(0), Self::footprint(PAGE) - Self::footprint(0));
-        spare / page * PAGE + (spare % page).saturating_sub(PER_PAGE) / (GRANULE + 1) * GRANULE
+        let (spare, sector) = (footprint - Self::footprint(0), Self::footprint(SECTOR) - Self::footprint(0));
+        spare / sector * SECTOR + (spare % sector).saturating_sub(PER_SECTOR) / (GRANULE + 1) * GRANULE
     }
 
     /// The tables that follow some room.
     pub fn after(start: *mut u8, room: usize) -> Self {
         let long = start.wrapping_add(room).cast::<Field<usize>>();
-        let admitted = long.wrapping_add(pages(room)).cast::<Field<bool>>();
-        let short = admitted.wrapping_add(pages(room)).cast::<Field<u8>>();
+        let admitted = long.wrapping_add(sectors(room)).cast::<Field<bool>>();
+        let short = admitted.wrapping_add(sectors(room)).cast::<Field<u8>>();
         Self {
             short: ShortMarks(short.wrapping_sub(start.addr() / GRANULE)),
-            long: LongMarks(long.wrapping_sub(start.addr() / PAGE)),
-            admitted: admitted.wrapping_sub(start.addr() / PAGE),
+            long: LongMarks(long.wrapping_sub(start.addr() / SECTOR)),
+            admitted: admitted.wrapping_sub(start.addr() / SECTOR),
         }
     }
 
-    /// This one takes the numbers of pages that are not used yet, which no other thread looks at.
-    pub unsafe fn clear(self, pages: Range<usize>) {
+    /// This one takes the numbers of sectors that are not used yet, which no other thread looks at.
+    pub unsafe fn clear(self, sectors: Range<usize>) {
         // SAFETY: these entries are in the tables, and the caller's alone.
         unsafe {
-            self.long.0.wrapping_add(pages.start).write_bytes(0, pages.len());
-            self.admitted.wrapping_add(pages.start).write_bytes(0, pages.len());
+            self.long.0.wrapping_add(sectors.start).write_bytes(0, sectors.len());
+            self.admitted.wrapping_add(sectors.start).write_bytes(0, sectors.len());
         }
     }
 
     /// Lets short blocks start at some addresses of a room, under the arena's lock.
     pub unsafe fn admit_short(self, addresses: Range<usize>, room: Range<usize>) {
-        // SAFETY: the pages are used. No thread reads or writes the short marks of one until it is admitted.
+        // SAFETY: the sectors are used. No thread reads or writes the short marks of one until it is admitted.
         unsafe {
-            let admitted = |page| &*self.admitted.wrapping_add(page);
-            let (mut page, end) = (addresses.start / PAGE, addresses.end.div_ceil(PAGE));
-            while let Some(first) = (page..end).find(|&page| !admitted(page).get()) {
-                page = (first..end).find(|&page| admitted(page).get()).unwrap_or(end);
-                let fresh = room.start.max(first * PAGE)..room.end.min(page * PAGE);
+            let admitted = |sector| &*self.admitted.wrapping_add(sector);
+            let (mut sector, end) = (addresses.start / SECTOR, addresses.end.div_ceil(SECTOR));
+            while let Some(first) = (sector..end).find(|&sector| !admitted(sector).get()) {
+                sector = (first..end).find(|&sector| admitted(sector).get()).unwrap_or(end);
+                let fresh = room.start.max(first * SECTOR)..room.end.min(sector * SECTOR);
                 self.short.at(fresh.start).write_bytes(0, fresh.len() / GRANULE);
-                (first..page).for_each(|page| admitted(page).publish(true)); // pairs with `size_at`
+                (first..sector).for_each(|sector| admitted(sector).publish(true)); // pairs with `size_at`
             }
         }
     }
 
-    /// The address and size of the long block that starts in an address's page.
-    pub unsafe fn long_in_page_of(self, address: usize) -> Option<(usize, usize)> {
-        // SAFETY: the page is used, so its word is cleared.
+    /// The address and size of the long block that starts in an address's sector.
+    pub unsafe fn long_in_sector_of(self, address: usize) -> Option<(usize, usize)> {
+        // SAFETY: the sector is used, so its word is cleared.
         let mark = unsafe { &*self.long.at(address) }.get();
-        (mark != 0).then_some((address / PAGE * PAGE + mark % PAGE, mark / PAGE))
+        (mark != 0).then_some((address / SECTOR * SECTOR + mark % SECTOR, mark / SECTOR))
     }
 
     /// The size of the block that starts here, or 0.
     pub unsafe fn size_at(self, start: usize) -> usize {
-        // SAFETY: the page is used, and its short marks are read only if they are cleared.
+        // SAFETY: the sector is used, and its short marks are read only if they are cleared.
         unsafe {
-            match self.long_in_page_of(start) {
+            match self.long_in_sector_of(start) {
                 Some((long, size)) if long == start => size,
-                _ if (*self.admitted.wrapping_add(start / PAGE)).acquire() => {
+                _ if (*self.admitted.wrapping_add(start / SECTOR)).acquire() => {
                     usize::from((*self.short.at(start)).get()) * GRANULE
                 }
                 _ => 0,

@@ -4,10 +4,8 @@
 //! operation. Marks take 7% of a chunk. `size_of` reads one; `block_of` walks back to one.
 
 mod backing;
-mod lane;
-
 mod chunk;
-
+mod lane;
 mod marks;
 
 use core::iter;
@@ -15,17 +13,17 @@ use core::ptr::NonNull;
 
 use crate::abi::status::{Error, VTH_IN_USE, VTH_WRONG_KIND};
 use crate::allocator::{Align, Allocator, Origin, Stats};
+use crate::base::per_thread::PerThread;
 use crate::base::records;
 use crate::base::report::{self, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_INTERIOR_POINTER};
 use crate::base::sync::{Field, Lock, VisitLock};
 use crate::handle::Handle;
-use crate::os;
 pub use backing::Backing;
 use chunk::Chunk;
 use lane::Lane;
 use marks::{ADDRESS_LIMIT, GRANULE, LONGEST_SHORT, Marks};
 
-const LANES: usize = u32::BITS as usize;
+const LANES: usize = 32;
 const SHORTEST_LONG: usize = LONGEST_SHORT + 1;
 const FIRST_CHUNK: usize = 8 << 10;
 
@@ -35,13 +33,21 @@ struct Supply {
     current: Option<&'static Chunk>,
     /// About how much it has taken from the parent.
     held: usize,
-    /// A bit for each lane that has a thread.
-    occupied: u32,
+    /// About how much it needed before the last reset.
+    expected: usize,
+}
+
+impl Supply {
+    /// Chunks grow by half as a rule. They grow faster towards what the last round needed, since an arena that
+    /// is reset for every frame would otherwise spend most of its time asking its parent.
+    fn next_chunk(&self) -> usize {
+        FIRST_CHUNK + (self.held / 2).max(self.expected.saturating_sub(self.held).min(16 * self.held))
+    }
 }
 
 pub struct Arena {
-    /// Threads keep their lanes until a reset, and one that gets an ended thread's id gets its lane too.
-    lanes: [Lane; LANES],
+    /// Threads keep their lanes until a reset, and claim them under the lock.
+    lanes: PerThread<Lane, LANES, LANES>,
     /// For threads that found no lane vacant.
     shared: Lane,
     supply: Lock<Supply>,
@@ -53,16 +59,6 @@ pub struct Arena {
 /// A request as whole granules.
 fn rounded(size: usize) -> Option<usize> {
     (size < ADDRESS_LIMIT).then(|| size.max(1).next_multiple_of(GRANULE))
-}
-
-#[inline(always)]
-fn home_lane(thread: usize) -> usize {
-    thread.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (usize::BITS - LANES.ilog2())
-}
-
-/// The lanes that a thread may have, in the order in which it tries them.
-fn lanes_for(thread: usize) -> impl Iterator<Item = usize> {
-    (0..LANES).map(move |step| (home_lane(thread) + step) % LANES)
 }
 
 impl Arena {
@@ -81,9 +77,11 @@ impl Arena {
             return Err(Error(VTH_IN_USE));
         }
         let mut supply = arena.supply.lock();
-        arena.busy_lanes(&supply).for_each(Lane::vacate);
+        let used = arena.sum(|lane| lane.bytes.get());
+        arena.busy_lanes().for_each(Lane::clear);
+        arena.lanes.vacate();
         arena.backing.buffer().inspect(|buffer| buffer.empty());
-        *supply = Supply::default();
+        *supply = Supply { expected: used + used / 16, ..Supply::default() };
         drop(supply);
         // SAFETY: the caller gives the blocks up, and no lane leads to a chunk.
         unsafe { arena.release_chunks() };
@@ -117,25 +115,12 @@ impl Arena {
         self.backing.buffer().or(supply.current)
     }
 
-    fn busy_lanes(&self, supply: &Supply) -> impl Iterator<Item = &Lane> {
-        let bits = iter::successors(Some(supply.occupied), |bits| Some(bits & bits.wrapping_sub(1)));
-        bits.map_while(|bits| self.lanes.get(bits.trailing_zeros() as usize)).chain([&self.shared])
+    fn busy_lanes(&self) -> impl Iterator<Item = &Lane> {
+        self.lanes.iter().chain([&self.shared])
     }
 
-    fn own_lane(&self) -> Option<&Lane> {
-        let thread = os::thread_id();
-        let candidates = lanes_for(thread).map(|index| &self.lanes[index]);
-        candidates.take_while(|lane| lane.thread.get() != 0).find(|lane| lane.thread.get() == thread)
-    }
-
-    fn occupy_lane(&self, supply: &mut Supply) -> &Lane {
-        let thread = os::thread_id();
-        let vacant = lanes_for(thread).find(|index| supply.occupied & (1 << index) == 0);
-        vacant.map_or(&self.shared, |index| {
-            supply.occupied |= 1 << index;
-            self.lanes[index].thread.set(thread);
-            &self.lanes[index]
-        })
+    fn sum(&self, share: fn(&Lane) -> usize) -> usize {
+        self.busy_lanes().map(share).sum()
     }
 
     fn adopt(&self, supply: &mut Supply, chunk: Chunk) -> Option<()> {
@@ -149,13 +134,13 @@ impl Arena {
 
     /// A buffer cannot grow, so its shares shrink quickly enough to leave room however many threads come.
     fn refill(&self, supply: &Supply, lane: &Lane, bytes: usize, align: Align) -> Option<()> {
-        let shares = self.backing.buffer().map_or(1, |_| 2 * supply.occupied.count_ones().pow(2));
-        lane.refill(self.current(supply)?, shares as usize, bytes, align)
+        let shares = self.backing.buffer().map_or(1, |_| 2 * self.lanes.threads().pow(2));
+        lane.refill(self.current(supply)?, shares, bytes, align)
     }
 
     /// A block from the current chunk, for a thread whose run has no room for it.
-    fn cut(&self, supply: &mut Supply, bytes: usize, align: Align) -> Option<NonNull<u8>> {
-        let lane = self.own_lane().unwrap_or_else(|| self.occupy_lane(supply));
+    fn cut(&self, supply: &Supply, bytes: usize, align: Align) -> Option<NonNull<u8>> {
+        let lane = self.lanes.claim().unwrap_or(&self.shared);
         let take = || lane.admit_and_take(self.chunk_of(lane.place())?, bytes, align);
         lane.take(bytes, align).or_else(take).or_else(|| {
             self.refill(supply, lane, bytes, align)?;
@@ -168,11 +153,11 @@ impl Arena {
     #[expect(improper_ctypes_definitions)]
     extern "C" fn allocate_slow(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
         let bytes = rounded(size)?;
-        self.own_lane().and_then(|lane| lane.take(bytes, align)).or_else(|| {
-            let mut supply = self.supply.lock();
-            let (block, held) = (self.cut(&mut supply, bytes, align), supply.held);
+        self.lanes.get().and_then(|lane| lane.take(bytes, align)).or_else(|| {
+            let supply = self.supply.lock();
+            let (block, wanted) = (self.cut(&supply, bytes, align), supply.next_chunk());
             drop(supply);
-            block.or_else(|| self.grow(bytes, align, FIRST_CHUNK + held / 2))
+            block.or_else(|| self.grow(bytes, align, wanted))
         })
     }
 
@@ -193,7 +178,7 @@ impl Arena {
 
         let mut supply = self.supply.lock();
         // Another thread may have grown the arena meanwhile.
-        let block = self.cut(&mut supply, bytes, align);
+        let block = self.cut(&supply, bytes, align);
         if block.is_some() || self.adopt(&mut supply, chunk).is_none() {
             drop(supply);
             // SAFETY: nothing has seen the chunk.
@@ -205,7 +190,7 @@ impl Arena {
             self.shared.count(bytes);
             return Some(start);
         }
-        self.cut(&mut supply, bytes, align)
+        self.cut(&supply, bytes, align)
     }
 
     /// Lengthens the last block that this thread cut.
@@ -213,7 +198,7 @@ impl Arena {
     /// # Safety
     /// As for [`Lane::extend`].
     unsafe fn extend(&self, block: NonNull<u8>, old: usize, new: usize) -> bool {
-        let Some(lane) = self.own_lane().filter(|lane| lane.follows(block, old)) else { return false };
+        let Some(lane) = self.lanes.get().filter(|lane| lane.follows(block, old)) else { return false };
         if lane.left() < new - old {
             self.refill(&self.supply.lock(), lane, new - old, Align::MIN);
         }
@@ -233,12 +218,9 @@ impl Drop for Arena {
 unsafe impl Allocator for Arena {
     #[inline(always)]
     fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        let thread = os::thread_id();
-        let lane = &self.lanes[home_lane(thread)];
-        let take = || lane.take((size + GRANULE - 1) & !(GRANULE - 1), align);
+        let take = || self.lanes.at_home()?.take((size + GRANULE - 1) & !(GRANULE - 1), align);
         // Each arm tells the compiler which kind of mark it makes.
         let block = match size {
-            _ if lane.thread.get() != thread => None,
             1..=LONGEST_SHORT => take(),
             SHORTEST_LONG..ADDRESS_LIMIT => take(),
             _ => None,
@@ -286,18 +268,17 @@ unsafe impl Allocator for Arena {
     fn stats(&self) -> Stats {
         let beyond = self.backing.limits();
         let supply = self.supply.lock();
-        let sum = |share: fn(&Lane) -> usize| self.busy_lanes(&supply).map(share).sum::<usize>();
         let vacant = Lane::default();
         let lane =
-            self.own_lane().unwrap_or(if supply.occupied == u32::MAX { &self.shared } else { &vacant });
+            self.lanes.get().unwrap_or(if self.lanes.threads() == LANES { &self.shared } else { &vacant });
         let at_hand = self.current(&supply).map_or(0, |chunk| lane.reach(chunk));
-        let live_bytes = sum(|lane| lane.bytes.get());
+        let live_bytes = self.sum(|lane| lane.bytes.get());
         let capacity = beyond.capacity.max(live_bytes);
         let available_bytes = beyond.available_bytes.saturating_add(at_hand).min(capacity - live_bytes);
         Stats {
             capacity,
             live_bytes,
-            live_blocks: sum(|lane| lane.blocks.get()),
+            live_blocks: self.sum(|lane| lane.blocks.get()),
             available_bytes,
             largest_request: beyond.largest_request.max(at_hand).min(available_bytes),
         }

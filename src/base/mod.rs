@@ -3,6 +3,7 @@
 pub mod stacks;
 
 pub mod collections;
+pub mod per_thread;
 pub mod records;
 pub mod report;
 pub mod sync;

@@ -5,14 +5,14 @@ use core::ptr::{self, NonNull};
 
 use crate::abi::status::{status_of, vth_status};
 use crate::abi::vth_mt_allocator;
-use crate::adapter::{MALLOC_TABLE, Table};
+use crate::adapter::{MALLOC_TABLE, MtTable};
 use crate::allocator::or_null;
 
 /// Calls a table's `alloc`. NULL if it has none.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vth_mt_alloc(mt: vth_mt_allocator, bytes: usize) -> *mut c_void {
     // SAFETY: the table is null or callable.
-    or_null(unsafe { Table::new(mt) }.ok().and_then(|table| table.alloc(bytes)))
+    or_null(unsafe { MtTable::new(mt) }.ok().and_then(|table| table.alloc(bytes)))
 }
 
 /// Calls a table's `realloc`. NULL if it has none, and the block is then intact.
@@ -23,7 +23,7 @@ pub unsafe extern "C" fn vth_mt_realloc(
     bytes: usize,
 ) -> *mut c_void {
     // SAFETY: the table is null or callable, and the caller gives the block up.
-    or_null(unsafe { Table::new(mt).ok().and_then(|table| table.realloc(block.cast(), bytes)) })
+    or_null(unsafe { MtTable::new(mt).ok().and_then(|table| table.realloc(block.cast(), bytes)) })
 }
 
 /// Calls a table's `free`, if it has one and the block is not NULL.
@@ -31,7 +31,7 @@ pub unsafe extern "C" fn vth_mt_realloc(
 pub unsafe extern "C" fn vth_mt_free(mt: vth_mt_allocator, block: *mut c_void) {
     // SAFETY: the table is null or callable, and the caller gives the block up.
     unsafe {
-        if let (Ok(table), Some(block)) = (Table::new(mt), NonNull::new(block.cast())) {
+        if let (Ok(table), Some(block)) = (MtTable::new(mt), NonNull::new(block.cast())) {
             table.free(block);
         }
     }
@@ -41,7 +41,7 @@ pub unsafe extern "C" fn vth_mt_free(mt: vth_mt_allocator, block: *mut c_void) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn vth_mt_deinit(mt: vth_mt_allocator) -> vth_status {
     // SAFETY: the table is null or callable, and the caller gives it up.
-    status_of(unsafe { Table::new(mt).and_then(|table| table.deinit()) })
+    status_of(unsafe { MtTable::new(mt).and_then(|table| table.deinit()) })
 }
 
 /// A thread-safe table over the `malloc`, `realloc` and `free` of the C runtime that the library is linked

@@ -2,6 +2,7 @@
 
 use core::ffi::{c_int, c_void};
 use core::marker::PhantomData;
+use core::mem::offset_of;
 use core::ptr::{self, NonNull};
 
 use crate::abi::{
@@ -53,20 +54,29 @@ const fn object_offset(layout: vth_dl_layout) -> usize {
 
 /// Compilers look for type information in the words in front of a table, so those must be readable.
 #[repr(C)]
-struct Prefixed<Table> {
-    type_information: [usize; 2],
-    table: Table,
+pub(super) struct Prefixed<V> {
+    offset_to_top: isize,
+    pub type_information: *const c_void,
+    pub table: V,
+}
+
+impl<V> Prefixed<V> {
+    pub const fn new(table: V) -> Self {
+        Self { offset_to_top: 0, type_information: ptr::null(), table }
+    }
+
+    /// What an object's table pointer is.
+    pub fn entry<T>(&self) -> *mut T {
+        ptr::from_ref(self).wrapping_byte_add(offset_of!(Self, table)).cast_mut().cast()
+    }
 }
 
 /// The table pointer of each of a header's objects.
-pub(super) fn tables<A: Allocator>() -> [*const (); 3] {
-    fn entry<Table>(prefixed: &'static Prefixed<Table>) -> *const () {
-        ptr::from_ref(prefixed).wrapping_byte_add(size_of_val(&prefixed.type_information)).cast()
-    }
+pub(super) fn tables<A: Allocator>() -> [*mut (); 3] {
     [
-        entry(const { &Slots::<A, VTH_DL_MSVC>::MSVC }),
-        entry(const { &Slots::<A, VTH_DL_ITANIUM>::ITANIUM }),
-        entry(const { &Slots::<A, VTH_DL_GAME>::MSVC }),
+        const { &Slots::<A, VTH_DL_MSVC>::MSVC }.entry(),
+        const { &Slots::<A, VTH_DL_ITANIUM>::ITANIUM }.entry(),
+        const { &Slots::<A, VTH_DL_GAME>::MSVC }.entry(),
     ]
 }
 
@@ -81,19 +91,14 @@ type Pointer = *mut c_void;
 impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
     const GAME: bool = LAYOUT == VTH_DL_GAME;
 
-    const MSVC: Prefixed<vth_dl_msvc_vtable> = Prefixed {
-        type_information: [0; 2],
-        table: vth_dl_msvc_vtable { destructor: msvc_destructor, methods: Self::METHODS },
-    };
+    const MSVC: Prefixed<vth_dl_msvc_vtable> =
+        Prefixed::new(vth_dl_msvc_vtable { destructor: msvc_destructor, methods: Self::METHODS });
 
-    const ITANIUM: Prefixed<vth_dl_itanium_vtable> = Prefixed {
-        type_information: [0; 2],
-        table: vth_dl_itanium_vtable {
-            destructor: nothing,
-            deleting_destructor: delete,
-            methods: Self::METHODS,
-        },
-    };
+    const ITANIUM: Prefixed<vth_dl_itanium_vtable> = Prefixed::new(vth_dl_itanium_vtable {
+        destructor: nothing,
+        deleting_destructor: delete,
+        methods: Self::METHODS,
+    });
 
     const METHODS: vth_dl_methods = vth_dl_methods {
         get_allocator_id: Self::get_allocator_id,

@@ -14,7 +14,7 @@ use crate::handle::{EmptyNode, Handle};
 pub fn install_vtables<A: Allocator>(node: EmptyNode<A>, allocator: A) -> Handle {
     let handle = node.fill(allocator, mt::table::<A>());
     for (object, table) in handle.header().dl_objects.iter().zip(dl::tables::<A>()) {
-        object.set(table.cast_mut());
+        object.set(table);
     }
     entries::note::<A>(handle);
     handle

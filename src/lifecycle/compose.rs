@@ -6,7 +6,7 @@ use core::ptr::{self, NonNull};
 
 use crate::abi::status::{Error, VTH_NULL_ALLOCATOR, VTH_UNKNOWN_LAYOUT, VTH_WRONG_KIND};
 use crate::abi::{VTH_DL_GAME, VTH_DL_MSVC, vth_dl_layout, vth_mt_allocator};
-use crate::adapter::{DlAdapter, GlobalSupplier, Table, TableSupplier, Tracked};
+use crate::adapter::{DlAdapter, GlobalSupplier, MtTable, TableSupplier, Tracked};
 use crate::allocator::is_foreign;
 use crate::face;
 use crate::handle::Handle;
@@ -27,10 +27,10 @@ pub unsafe fn from_dl(dl: *mut c_void, layout: vth_dl_layout) -> Result<Handle, 
 }
 
 /// # Safety
-/// As for [`Table::new`] and [`TableSupplier::new`].
+/// As for [`MtTable::new`] and [`TableSupplier::new`].
 pub unsafe fn from_mt(mt: vth_mt_allocator, owns: bool, thread_safe: bool) -> Result<Handle, Error> {
     // SAFETY: the contract is the same.
-    let (table, ours) = unsafe { (Table::new(mt)?, face::mt::handle_of(mt)) };
+    let (table, ours) = unsafe { (MtTable::new(mt)?, face::mt::handle_of(mt)) };
     // A table of ours needs no lock, and must not report under one.
     let is_safe = |ours: Handle| ptr::eq(mt.vtable, ours.header().mt_table) && !is_foreign(&*ours);
     let thread_safe = thread_safe || ours.is_some_and(is_safe);

@@ -20,17 +20,18 @@ const LARGE_TIERS: u32 = 6;
 /// Neither system gives out a higher address unless asked to.
 const ADDRESS_LIMIT: usize = 1 << 47;
 
+/// A block as its supplier knows it.
 #[derive(Clone, Copy)]
-pub struct Block {
+pub struct Supplied {
     /// Aligned to at least 16.
     pub start: NonNull<u8>,
-    /// From 1 to [`Block::LARGEST`].
+    /// From 1 to [`Supplied::LARGEST`].
     pub size: usize,
     /// Whatever its supplier needs in order to free it.
     pub tag: u8,
 }
 
-impl Block {
+impl Supplied {
     pub const LARGEST: usize = LARGEST_SMALL * REACH.pow(LARGE_TIERS);
     pub const LARGEST_TAG: u8 = 31;
 
@@ -57,7 +58,7 @@ const STATE_BITS: u32 = 6;
 
 #[inline(always)]
 fn live_tag(entry: usize) -> Option<u8> {
-    (entry & LIVE != 0).then_some((entry >> 1) as u8 & Block::LARGEST_TAG)
+    (entry & LIVE != 0).then_some((entry >> 1) as u8 & Supplied::LARGEST_TAG)
 }
 
 /// A block of the first tier: its size less one, and its state. The key gives its address.
@@ -65,13 +66,13 @@ struct Small(AtomicU16);
 
 impl Small {
     #[inline(always)]
-    fn block(&self, key: usize) -> Option<Block> {
+    fn block(&self, key: usize) -> Option<Supplied> {
         let entry = usize::from(self.0.load(Relaxed));
-        Block::at(key * SMALL_GRANULE, (entry >> STATE_BITS) + 1, live_tag(entry)?)
+        Supplied::at(key * SMALL_GRANULE, (entry >> STATE_BITS) + 1, live_tag(entry)?)
     }
 
     #[inline(always)]
-    fn set(&self, block: Block) {
+    fn set(&self, block: Supplied) {
         self.0.store(((block.size - 1) << STATE_BITS | block.state()) as u16, Relaxed);
     }
 }
@@ -92,7 +93,7 @@ impl Large {
     }
 
     #[inline(always)]
-    fn key_of(block: Block) -> usize {
+    fn key_of(block: Supplied) -> usize {
         Self::key(((block.size - 1) / LARGEST_SMALL).ilog2() / REACH.ilog2(), block.address())
     }
 
@@ -101,16 +102,16 @@ impl Large {
     }
 
     #[inline(always)]
-    fn block(&self) -> Option<Block> {
+    fn block(&self) -> Option<Supplied> {
         // Both loads pair with `set`. If the size is a later block's, the head has changed too.
         let head = self.head.load(Acquire);
         let tag = live_tag(head)?;
-        Block::at(head >> STATE_BITS, self.size.load(Acquire), tag)
+        Supplied::at(head >> STATE_BITS, self.size.load(Acquire), tag)
             .filter(|_| self.head.load(Relaxed) == head)
     }
 
     #[inline(always)]
-    fn set(&self, block: Block) {
+    fn set(&self, block: Supplied) {
         self.size.store(block.size, Release);
         self.head.store(block.address() << STATE_BITS | block.state(), Release);
     }
@@ -145,7 +146,7 @@ impl Index {
 
     /// Records a small block if that needs no new memory.
     #[inline(always)]
-    pub fn insert_small(&self, block: Block) -> Option<()> {
+    pub fn insert_small(&self, block: Supplied) -> Option<()> {
         let key =
             (block.size <= LARGEST_SMALL).then_some(block.start.expose_provenance().get() / SMALL_GRANULE)?;
         self.small.get(key).map(|entry| entry.set(block))
@@ -153,7 +154,7 @@ impl Index {
 
     /// Records any block. With a full reserve, only an impossible address makes it fail.
     #[inline]
-    pub fn insert(&self, block: Block, reserve: &Reserve) -> Option<()> {
+    pub fn insert(&self, block: Supplied, reserve: &Reserve) -> Option<()> {
         match block.start.expose_provenance().get() {
             ADDRESS_LIMIT.. => return None,
             address if block.size <= LARGEST_SMALL => {
@@ -166,7 +167,7 @@ impl Index {
 
     /// Replaces the live small block that starts here with a tombstone.
     #[inline(always)]
-    pub fn remove_small(&self, address: usize) -> Option<Block> {
+    pub fn remove_small(&self, address: usize) -> Option<Supplied> {
         let entry = self.small_at(address)?;
         let block = entry.block(address / SMALL_GRANULE)?;
         entry.0.store(((block.size - 1) << STATE_BITS | TOMBSTONE) as u16, Relaxed);
@@ -174,14 +175,14 @@ impl Index {
     }
 
     #[inline(always)]
-    fn live_large(&self, address: usize) -> Option<(&Large, Block)> {
+    fn live_large(&self, address: usize) -> Option<(&Large, Supplied)> {
         self.large_at(address)
             .find_map(|entry| Some((entry, entry.block().filter(|block| block.address() == address)?)))
     }
 
     /// As [`Index::remove_small`], for any block.
     #[inline]
-    pub fn remove(&self, address: usize) -> Option<Block> {
+    pub fn remove(&self, address: usize) -> Option<Supplied> {
         self.remove_small(address).or_else(|| {
             let (entry, block) = self.live_large(address)?;
             entry.head.store(Large::tombstone(address), Relaxed);
@@ -190,14 +191,14 @@ impl Index {
     }
 
     #[inline]
-    pub fn starting_at(&self, address: usize) -> Option<Block> {
+    pub fn starting_at(&self, address: usize) -> Option<Supplied> {
         let small = self.small_at(address).and_then(|entry| entry.block(address / SMALL_GRANULE));
         small.or_else(|| Some(self.live_large(address)?.1))
     }
 
-    pub fn holding(&self, address: usize) -> Option<Block> {
+    pub fn holding(&self, address: usize) -> Option<Supplied> {
         // Blocks do not overlap, so in each tier only the nearest one below can hold the address.
-        let holds = |block: &Block| address - block.address() < block.size;
+        let holds = |block: &Supplied| address - block.address() < block.size;
         let below = |_, entry: &Large| entry.block().filter(|block| block.address() <= address);
         let small = self.small.find_back(address / SMALL_GRANULE, REACH, |key, entry| entry.block(key));
         small.filter(holds).or_else(|| {
@@ -216,7 +217,7 @@ impl Index {
         })
     }
 
-    pub fn for_each(&self, visit: &dyn Fn(Block)) {
+    pub fn for_each(&self, visit: &dyn Fn(Supplied)) {
         self.small.for_each(|key, entry| entry.block(key).into_iter().for_each(visit));
         self.large.for_each(|_, entry| entry.block().into_iter().for_each(visit));
     }

@@ -16,12 +16,12 @@ use crate::allocator::{Align, Allocator, Claim, Origin, Route, Routing, Stats};
 use crate::base::report::{
     self, VTH_REPORT_DOUBLE_FREE, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_INTERIOR_POINTER, vth_report_kind,
 };
-pub use index::Block;
 use index::Index;
+pub use index::Supplied;
 use radix::Reserve;
 use tally::Tallies;
 
-/// Where a [`Tracked`] gets its memory. Sizes are from 1 to [`Block::LARGEST`].
+/// Where a [`Tracked`] gets its memory. Sizes are from 1 to [`Supplied::LARGEST`].
 ///
 /// # Safety
 /// A block that is returned has the size and alignment asked for, and overlaps no other.
@@ -31,17 +31,17 @@ pub unsafe trait Supplier: Send + Sync + 'static {
     /// Whether memory from before the wrapping can be freed and resized as a block with tag 0 and any size.
     const INHERITS: bool = false;
 
-    fn allocate(&self, size: usize, align: Align) -> Option<Block>;
+    fn allocate(&self, size: usize, align: Align) -> Option<Supplied>;
 
     /// If it cannot, the old block is intact.
     ///
     /// # Safety
     /// The block is live, and on success the caller uses it no more.
-    unsafe fn resize(&self, old: Block, size: usize, align: Align) -> Option<Block>;
+    unsafe fn resize(&self, old: Supplied, size: usize, align: Align) -> Option<Supplied>;
 
     /// # Safety
     /// The block is live, and the caller uses it no more.
-    unsafe fn free(&self, block: Block);
+    unsafe fn free(&self, block: Supplied);
 
     /// The allocator of ours that it is a face of, if any.
     fn source(&self) -> Option<&dyn Allocator> {
@@ -68,17 +68,17 @@ pub struct Tracked<S> {
 /// The size to record for a request, if it is not absurd.
 #[inline(always)]
 fn usable(size: usize) -> Option<usize> {
-    (size <= Block::LARGEST).then_some(size.max(1))
+    (size <= Supplied::LARGEST).then_some(size.max(1))
 }
 
 impl<S: Supplier> Tracked<S> {
     pub fn new(supplier: S) -> Result<Self, Error> {
-        Ok(Self { supplier, index: Index::new().ok_or(Error(VTH_NO_MEMORY))?, tallies: Tallies::new() })
+        Ok(Self { supplier, index: Index::new().ok_or(Error(VTH_NO_MEMORY))?, tallies: Tallies::default() })
     }
 
     #[inline(never)]
     fn record_slow(&self, start: NonNull<u8>, size: usize, tag: u8) -> Option<()> {
-        let block = Block { start, size, tag };
+        let block = Supplied { start, size, tag };
         let recorded = self.index.insert(block, &Reserve::default());
         if recorded.is_none() {
             // SAFETY: nobody has seen the block.
@@ -90,7 +90,7 @@ impl<S: Supplier> Tracked<S> {
     /// # Safety
     /// The block has just left the index, and the caller uses it no more.
     #[inline(always)]
-    unsafe fn release(&self, block: Block) {
+    unsafe fn release(&self, block: Supplied) {
         self.tallies.add(-1, -block.size.cast_signed());
         // SAFETY: the contract is the same.
         unsafe { self.supplier.free(block) }
@@ -118,7 +118,7 @@ impl<S: Supplier> Tracked<S> {
     ///
     /// # Safety
     /// As for [`Supplier::resize`].
-    unsafe fn resize_and_record(&self, old: Block, size: usize, align: Align) -> Option<Block> {
+    unsafe fn resize_and_record(&self, old: Supplied, size: usize, align: Align) -> Option<Supplied> {
         let reserve = Reserve::default();
         self.tallies.trade(&reserve);
         // SAFETY: the contract is the same.
@@ -240,7 +240,7 @@ unsafe impl<S: Supplier> Allocator for Tracked<S> {
             live_bytes,
             live_blocks,
             available_bytes: capacity - live_bytes,
-            largest_request: Block::LARGEST,
+            largest_request: Supplied::LARGEST,
         }
     }
 
@@ -282,7 +282,7 @@ unsafe impl<S: Supplier> Routing for Tracked<S> {
                 return self.reallocate(start, size, align);
             }
             let size = usable(size)?;
-            let new = self.resize_and_record(Block { start, size, tag: 0 }, size, align)?;
+            let new = self.resize_and_record(Supplied { start, size, tag: 0 }, size, align)?;
             self.tallies.add(1, size.cast_signed());
             Some(new.start)
         }
@@ -293,7 +293,7 @@ unsafe impl<S: Supplier> Routing for Tracked<S> {
         // SAFETY: the caller gives the block up.
         unsafe {
             match NonNull::new(start).filter(|_| self.is_inherited(route, start)) {
-                Some(start) => self.supplier.free(Block { start, size: 1, tag: 0 }),
+                Some(start) => self.supplier.free(Supplied { start, size: 1, tag: 0 }),
                 None => self.deallocate(start),
             }
         }

@@ -1,22 +1,16 @@
 //! Exact counters that a thread updates with plain stores.
 //!
-//! A thread claims a tally for good, and the next thread to get its id carries on with it. Threads that
-//! find none free share one, at the price of locked instructions.
+//! Threads that find no tally free share one, at the price of locked instructions.
 
 use super::radix::Reserve;
+use crate::base::per_thread::PerThread;
 use crate::base::sync::Field;
 use crate::base::sync::atomic::AtomicUsize;
 use crate::base::sync::atomic::Ordering::Relaxed;
-use crate::os;
-
-const TALLIES: usize = 64;
-const PROBES: usize = 8;
 
 /// The counts wrap, since a thread may free more than it allocated.
 #[derive(Default)]
-#[repr(align(64))]
 struct Tally {
-    thread: AtomicUsize,
     blocks: Field<usize>,
     bytes: Field<usize>,
     reserve: Reserve,
@@ -30,46 +24,26 @@ impl Tally {
     }
 }
 
+#[derive(Default)]
 pub struct Tallies {
-    claimed: [Tally; TALLIES],
+    claimed: PerThread<Tally, 64, 8>,
     shared_blocks: AtomicUsize,
     shared_bytes: AtomicUsize,
 }
 
-#[inline(always)]
-fn home(thread: usize) -> usize {
-    thread.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> (usize::BITS - TALLIES.ilog2())
-}
-
 impl Tallies {
-    pub fn new() -> Self {
-        let claimed = core::array::from_fn(|_| Tally::default());
-        Self { claimed, shared_blocks: AtomicUsize::new(0), shared_bytes: AtomicUsize::new(0) }
-    }
-
-    fn claim(&self) -> Option<&Tally> {
-        let thread = os::thread_id();
-        (0..PROBES).map(|probe| &self.claimed[(home(thread) + probe) % TALLIES]).find(|tally| {
-            match tally.thread.load(Relaxed) {
-                0 => tally.thread.compare_exchange(0, thread, Relaxed, Relaxed).is_ok(),
-                holder => holder == thread,
-            }
-        })
-    }
-
     #[inline(always)]
     pub fn add(&self, blocks: isize, bytes: isize) {
-        let thread = os::thread_id();
-        match &self.claimed[home(thread)] {
-            tally if tally.thread.load(Relaxed) == thread => tally.add(blocks, bytes),
-            _ => self.add_away_from_home(blocks, bytes),
+        match self.claimed.at_home() {
+            Some(tally) => tally.add(blocks, bytes),
+            None => self.add_away_from_home(blocks, bytes),
         }
     }
 
     #[cold]
     #[inline(never)]
     fn add_away_from_home(&self, blocks: isize, bytes: isize) {
-        if let Some(tally) = self.claim() {
+        if let Some(tally) = self.claimed.claim() {
             tally.add(blocks, bytes);
         } else {
             self.shared_blocks.fetch_add(blocks.cast_unsigned(), Relaxed);
@@ -91,6 +65,6 @@ impl Tallies {
 
     /// Swaps a reserve with the one that this thread keeps between calls, if it has a tally.
     pub fn trade(&self, reserve: &Reserve) {
-        self.claim().inspect(|tally| tally.reserve.swap(reserve));
+        self.claimed.claim().inspect(|tally| tally.reserve.swap(reserve));
     }
 }

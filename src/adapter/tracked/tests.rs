@@ -8,12 +8,12 @@ use super::*;
 
 type Record = (usize, usize, u8);
 
-fn record(block: Block) -> Record {
+fn record(block: Supplied) -> Record {
     (block.start.addr().get(), block.size, block.tag)
 }
 
-fn block((address, size, tag): Record) -> Block {
-    Block { start: NonNull::new(ptr::without_provenance_mut(address)).unwrap(), size, tag }
+fn block((address, size, tag): Record) -> Supplied {
+    Supplied { start: NonNull::new(ptr::without_provenance_mut(address)).unwrap(), size, tag }
 }
 
 #[test]
@@ -23,7 +23,7 @@ fn the_index_agrees_with_a_sorted_map_at_every_tier_boundary() {
     for step in 0..4000 {
         // Blocks crowd round the ends of leaves and branches, with sizes round each power of two.
         let bits = random.u32(1..=(2 + step / 20).min(44));
-        let size = ((1usize << bits) + random.usize(0..3) - 1).min(Block::LARGEST);
+        let size = ((1usize << bits) + random.usize(0..3) - 1).min(Supplied::LARGEST);
         let centre = random.choice([1usize << 20, 1 << 34, 1 << 46]).unwrap();
         let start = (centre + random.usize(0..4 * size)).saturating_sub(2 * size).max(16) & !15;
         while let Some((_, &old)) =
@@ -32,7 +32,7 @@ fn the_index_agrees_with_a_sorted_map_at_every_tier_boundary() {
             assert_eq!(index.remove(old.0).map(record), live.remove(&old.0));
             assert!(index.tombstone(old.0).is_some() && index.remove(old.0).is_none());
         }
-        let new = (start, size, random.u8(..=Block::LARGEST_TAG));
+        let new = (start, size, random.u8(..=Supplied::LARGEST_TAG));
         index.insert(block(new), &Reserve::default()).unwrap();
         live.insert(start, new);
 
@@ -54,7 +54,7 @@ fn the_index_agrees_with_a_sorted_map_at_every_tier_boundary() {
 
 #[test]
 fn the_largest_block_is_found_from_its_last_byte_and_no_address_aliases_it() {
-    let (index, largest) = (Index::new().unwrap(), (1 << 41, Block::LARGEST, 0));
+    let (index, largest) = (Index::new().unwrap(), (1 << 41, Supplied::LARGEST, 0));
     index.insert(block(largest), &Reserve::default()).unwrap();
     assert_eq!(index.holding(largest.0 + largest.1 - 1).map(record), Some(largest));
     for alias in (47..64).map(|bit| largest.0 | 1 << bit) {
@@ -66,7 +66,7 @@ fn the_largest_block_is_found_from_its_last_byte_and_no_address_aliases_it() {
 #[test]
 fn counters_are_exact_with_more_threads_than_tallies() {
     const THREADS: usize = 100;
-    let (tallies, together) = (Tallies::new(), Barrier::new(THREADS));
+    let (tallies, together) = (Tallies::default(), Barrier::new(THREADS));
     std::thread::scope(|scope| {
         for _ in 0..THREADS {
             scope.spawn(|| {

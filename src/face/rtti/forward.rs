@@ -1,9 +1,9 @@
 //! A second object for an allocator and a layout, whose slots jump to those of the allocator's own.
 
-use core::ffi::{c_int, c_void};
+use core::ffi::c_void;
 use core::ptr::NonNull;
 
-use super::Table;
+use super::Vtable;
 use crate::abi::{vth_dl_itanium_vtable as Itanium, vth_dl_methods, vth_dl_msvc_vtable as Msvc};
 use crate::base::sync::Field;
 
@@ -15,11 +15,11 @@ pub struct Forwarder {
     pub target: Pointer,
 }
 
-pub const MSVC: Table =
-    Table { msvc: Msvc { destructor: msvc_destructor, methods: methods::<MSVC_SLOTS>() } };
+pub const MSVC: Vtable =
+    Vtable { msvc: Msvc { destructor: msvc_destructor, methods: methods::<MSVC_SLOTS>() } };
 
-pub const ITANIUM: Table =
-    Table { itanium: Itanium { destructor, deleting_destructor, methods: methods::<ITANIUM_SLOTS>() } };
+pub const ITANIUM: Vtable =
+    Vtable { itanium: Itanium { destructor, deleting_destructor, methods: methods::<ITANIUM_SLOTS>() } };
 
 /// The object that this one forwards to, or else itself.
 ///
@@ -68,47 +68,27 @@ unsafe extern "C" fn deleting_destructor(this: Pointer) {
     }
 }
 
-macro_rules! forward {
-    ($($slot:ident($($argument:ident: $type:ty),*) $(-> $result:ty)?;)*) => {
-        vth_dl_methods {$($slot: {
-            unsafe extern "C" fn jump<const AT: usize>(this: Pointer $(, $argument: $type)*) $(-> $result)? {
-                // SAFETY: `this` is a slot's, and the call is passed on as it came.
-                unsafe {
-                    let (target, slot) = follow(this, AT, |methods: &vth_dl_methods| methods.$slot);
-                    slot(target $(, $argument)*)
-                }
-            }
-            jump::<AT>
-        }),*}
-    };
+/// Serves any method, since each takes at most three integers or pointers after the object and returns at most
+/// one. All of those travel in registers, and a callee ignores the ones that it has no use for.
+type Method = unsafe extern "C" fn(Pointer, usize, usize, usize) -> usize;
+
+unsafe extern "C" fn jump<const AT: usize, const SLOT: usize>(
+    this: Pointer,
+    a: usize,
+    b: usize,
+    c: usize,
+) -> usize {
+    // SAFETY: `this` is a slot's, and the call is passed on as it came.
+    unsafe {
+        let (target, slot) = follow(this, AT + SLOT * size_of::<Method>(), |method: &Method| *method);
+        slot(target, a, b, c)
+    }
 }
 
 const fn methods<const AT: usize>() -> vth_dl_methods {
-    forward! {
-        get_allocator_id() -> c_int;
-        unk0x10() -> c_int;
-        get_heap_flags(flags: *mut c_int) -> *mut c_int;
-        get_heap_capacity() -> usize;
-        get_heap_size() -> usize;
-        get_heap_backing_capacity() -> usize;
-        get_heap_allocation_count() -> usize;
-        msize(block: Pointer) -> usize;
-        allocate(size: usize) -> Pointer;
-        allocate_aligned(size: usize, alignment: usize) -> Pointer;
-        reallocate(block: Pointer, size: usize) -> Pointer;
-        reallocate_aligned(block: Pointer, size: usize, alignment: usize) -> Pointer;
-        deallocate(block: Pointer);
-        unk0x70();
-        allocate2(size: usize) -> Pointer;
-        allocate2_aligned(size: usize, alignment: usize) -> Pointer;
-        reallocate2(block: Pointer, size: usize) -> Pointer;
-        reallocate2_aligned(block: Pointer, size: usize, alignment: usize) -> Pointer;
-        deallocate2(block: Pointer);
-        unk0xA0() -> bool;
-        check_owned(address: Pointer) -> bool;
-        unk0xB0(unused: Pointer) -> bool;
-        lock();
-        unlock();
-        get_block(address: Pointer) -> Pointer;
+    macro_rules! jumps {
+        ($($slot:literal)*) => { [$(jump::<AT, $slot> as Method),*] };
     }
+    // SAFETY: the struct is as many function pointers, which the compiler checks by its size.
+    unsafe { core::mem::transmute(jumps!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24)) }
 }

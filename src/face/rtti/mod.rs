@@ -13,10 +13,9 @@ mod msvc;
 mod space;
 
 use core::ffi::c_void;
-use core::mem::offset_of;
 use core::ptr::{self, NonNull};
 
-use super::dl;
+use super::dl::{self, Prefixed};
 use crate::abi::{VTH_DL_ITANIUM, VTH_DL_MSVC, vth_dl_itanium_vtable, vth_dl_layout, vth_dl_msvc_vtable};
 use crate::base::sync::Field;
 use crate::handle::Handle;
@@ -28,16 +27,9 @@ use space::Space;
 pub type TypeInfo = *const c_void;
 
 #[repr(C)]
-union Table {
+union Vtable {
     msvc: vth_dl_msvc_vtable,
     itanium: vth_dl_itanium_vtable,
-}
-
-#[repr(C)]
-struct Prefixed {
-    offset_to_top: isize,
-    type_information: *const c_void,
-    table: Table,
 }
 
 #[repr(C)]
@@ -46,8 +38,8 @@ struct View {
     /// The declaration's `std::type_info`, and how many classes came with it.
     class: TypeInfo,
     classes: usize,
-    direct: Prefixed,
-    forwarding: Prefixed,
+    direct: Prefixed<Vtable>,
+    forwarding: Prefixed<Vtable>,
     forwarder: Forwarder,
     space: Space,
 }
@@ -57,13 +49,12 @@ unsafe impl Sync for View {}
 
 impl Default for View {
     fn default() -> Self {
-        let blank = || Prefixed { offset_to_top: 0, type_information: ptr::null(), table: forward::MSVC };
         Self {
             layout: 0,
             class: ptr::null(),
             classes: 0,
-            direct: blank(),
-            forwarding: blank(),
+            direct: Prefixed::new(forward::MSVC),
+            forwarding: Prefixed::new(forward::MSVC),
             forwarder: Forwarder { table: ptr::null(), target: ptr::null_mut() },
             space: Space::default(),
         }
@@ -83,7 +74,7 @@ pub unsafe fn view(
 ) -> Option<NonNull<c_void>> {
     let (object, &class) = (dl::view(handle, layout)?, classes.first()?);
     // SAFETY: an object is only its table pointer, in this type.
-    let table = unsafe { object.cast::<Field<*mut Table>>().as_ref() };
+    let table = unsafe { object.cast::<Field<*mut Vtable>>().as_ref() };
     let is_itanium = layout == VTH_DL_ITANIUM;
 
     // SAFETY: both are `type_info`s of the layout's ABI. A borrowed one may be gone, so it is not read.
@@ -110,7 +101,7 @@ pub unsafe fn view(
         (view.layout, view.classes) = (layout, classes.len());
         view.direct.type_information = type_information;
         view.forwarding.type_information = type_information;
-        view.forwarder = Forwarder { table: entry(&view.forwarding).cast(), target: object.as_ptr() };
+        view.forwarder = Forwarder { table: view.forwarding.entry(), target: object.as_ptr() };
         Some(())
     };
 
@@ -118,14 +109,10 @@ pub unsafe fn view(
     let view = attachments.intern(matches, fill)?;
     if attachments.is_first((layout - VTH_DL_MSVC) as usize, view) {
         // A call in flight on another thread finds the same slots in either table.
-        if table.acquire() != entry(&view.direct) {
-            table.publish(entry(&view.direct));
+        if table.acquire() != view.direct.entry() {
+            table.publish(view.direct.entry());
         }
         return Some(object);
     }
     Some(NonNull::from(&view.forwarder).cast())
-}
-
-fn entry(prefixed: &Prefixed) -> *mut Table {
-    ptr::from_ref(prefixed).wrapping_byte_add(offset_of!(Prefixed, table)).cast_mut().cast()
 }

@@ -9,6 +9,7 @@ use core::any::Any;
 use core::ptr::{self, NonNull};
 
 use crate::abi::status::{Error, VTH_INDISTINCT, VTH_WRONG_KIND};
+use crate::adapter::DlAdapter;
 use crate::allocator::{
     Align, Allocator, Claim, Origin, Route, Routing, Stats, by_default_route, inherits, is_foreign,
 };
@@ -32,6 +33,8 @@ struct Side {
     heap: Option<&'static Heap>,
     /// The same, if routes are passed on to it. A pair calls the first set of slots of each side.
     routing: Option<&'static dyn Routing>,
+    /// The same again, if it is a wrapped DLAllocator, as a game's is. Its calls then need one dispatch less.
+    foreign: Option<&'static DlAdapter>,
     /// Whether it is the allocator that was taken over.
     is_previous: bool,
     territory: Territory,
@@ -47,6 +50,7 @@ impl Side {
             allocator,
             heap: (allocator as &dyn Any).downcast_ref().filter(|_| territory == Territory::Exclusive),
             routing: allocator.routing().filter(|_| join == Join::Takeover),
+            foreign: (allocator as &dyn Any).downcast_ref(),
             is_previous: join == Join::Takeover && is_second,
             territory,
             _lease: handle.lease(),
@@ -60,9 +64,10 @@ impl Side {
 
     #[inline(always)]
     fn allocate(&self, route: Route, size: usize, align: Align) -> Option<NonNull<u8>> {
-        match self.routing.filter(|_| route.second) {
-            Some(routing) => routing.allocate_via(route, size, align),
-            None => self.allocator.allocate(size, align),
+        match (self.foreign, self.routing.filter(|_| route.second)) {
+            (_, Some(routing)) => routing.allocate_via(route, size, align),
+            (Some(foreign), None) => foreign.allocate(size, align),
+            (None, None) => self.allocator.allocate(size, align),
         }
     }
 
@@ -94,9 +99,10 @@ impl Side {
     unsafe fn deallocate(&self, route: Route, block: *mut u8) {
         // SAFETY: the contract is the same.
         unsafe {
-            match self.routing {
-                Some(routing) => routing.deallocate_via(self.onward(route), block),
-                None => self.allocator.deallocate(block),
+            match (self.foreign.filter(|_| !route.second || self.routing.is_none()), self.routing) {
+                (Some(foreign), _) => foreign.deallocate(block),
+                (None, Some(routing)) => routing.deallocate_via(self.onward(route), block),
+                (None, None) => self.allocator.deallocate(block),
             }
         }
     }
@@ -197,9 +203,20 @@ impl Router {
     /// As for [`Allocator::deallocate`].
     #[inline(never)]
     unsafe extern "C" fn deallocate_slow(&self, block: *mut u8, second: bool) {
-        let owner = self.quick_owner(block).unwrap_or_else(|| self.owner(block));
         // SAFETY: the caller gives the block up, and this is its side.
-        unsafe { owner.deallocate(Route::slots(second), block) }
+        unsafe {
+            match self.quick_owner(block) {
+                Some(owner) => owner.deallocate(Route::slots(second), block),
+                None => self.deallocate_slowest(block, second),
+            }
+        }
+    }
+
+    /// Apart, so that the path above needs no stack frame.
+    #[inline(never)]
+    unsafe extern "C" fn deallocate_slowest(&self, block: *mut u8, second: bool) {
+        // SAFETY: the caller gives the block up, and this is its side.
+        unsafe { self.owner(block).deallocate(Route::slots(second), block) }
     }
 
     /// Reallocates a block of a retired takeover's first side, in the previous allocator if that has room.
