@@ -62,6 +62,9 @@ pub fn everything() -> Vec<Source> {
 
 /// Runs a check on each source whose name starts as one in `VTHEAP_SOURCE`, and names all for which it fails.
 pub fn each_of(sources: impl IntoIterator<Item = Source>, check: impl Fn(&Source)) {
+    if crate::processes::ran_in_own_process() {
+        return;
+    }
     let _turn = reports::listen();
     let wanted = std::env::var("VTHEAP_SOURCE").unwrap_or_default();
     let fails = |source: &Source| {

@@ -1,12 +1,12 @@
 //! What heaps promise beyond the common rules: regions, readable freed memory and `vth_allocator_of`.
 
-use memmap2::MmapOptions;
 use vtheap::capi::*;
 
 use crate::catalog::{self, each_face_of, each_of};
 use crate::kit::Source::*;
 use crate::kit::{Address, Client, Face, Filled, KIB, MIB, Subject, Tally, new_heap, reports};
 use crate::rules::{free_all, one_of_each_size};
+use crate::untouched::Untouched;
 
 fn region_heap(start: Address, size: usize) -> Result<Client, vth_status> {
     let heap = new_heap(|options| (options.region, options.region_size) = (start.pointer(), size))?;
@@ -79,10 +79,10 @@ fn every_block_lies_in_the_region_or_buffer_and_all_of_that_stays_readable() {
 fn a_region_of_12_gib_is_not_written_at_creation_and_is_usable_to_its_end() {
     const SIZE: usize = 12 << 30;
     let _turn = reports::listen();
-    let memory = MmapOptions::new().len(SIZE).no_reserve_swap().map_anon().unwrap().make_read_only().unwrap();
-    let start = Address::of(memory.as_ptr());
+    let memory = Untouched::reserve(SIZE);
+    let start = memory.start();
     let client = region_heap(start, SIZE).unwrap();
-    let _writable = memory.make_mut().unwrap();
+    let _writable = memory.allow_writes();
 
     let sizes = [100, 5 << 30, 6 << 30, 1000 * MIB, 100];
     let blocks = sizes.map(|size| client.allocate(size, None).unwrap());

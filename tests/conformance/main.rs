@@ -7,6 +7,7 @@ mod catalog;
 mod kit;
 #[path = "../native/mod.rs"]
 mod native;
+mod untouched;
 
 mod capacity;
 mod lifetime;

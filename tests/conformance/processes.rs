@@ -1,9 +1,11 @@
-//! The rules that take a process of their own, which is this program again.
+//! Running a test in a process of its own, which is this program again, and the rules that need one.
 
 use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
 use std::env;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
 use vtheap::capi::*;
 
@@ -28,6 +30,24 @@ fn in_new_processes(cases: usize, body: impl FnOnce(usize)) -> impl Iterator<Ite
     (0..cases).map(move |case| {
         this_program().args([&test, "--exact", "--nocapture"]).env(CASE, case.to_string()).finish()
     })
+}
+
+/// Runs the calling test in a process of its own, once, unless this is that process. The report handler and
+/// the pool of free pages are the process's, so tests that shared one would have to take turns.
+pub fn ran_in_own_process() -> bool {
+    const ISOLATED: &str = "VTHEAP_TEST_ISOLATED";
+    thread_local!(static HAS_RUN: Cell<bool> = const { Cell::new(false) });
+    let thread = std::thread::current();
+    // With `--test-threads=1`, as under a debugger, tests run on the main thread and in turn anyway.
+    let Some(test) = thread.name().filter(|&name| name != "main" && env::var_os(ISOLATED).is_none()) else {
+        return false;
+    };
+    if !HAS_RUN.replace(true) {
+        let mut child = this_program();
+        let child = child.args([test, "--exact", "--include-ignored", "--nocapture"]).env(ISOLATED, "1");
+        print!("{}", child.finish_within(Duration::from_secs(24 * 3600)).success().stdout);
+    }
+    true
 }
 
 /// A test that unwinds ends with the status 101.

@@ -47,6 +47,10 @@ pub fn cache_dir(name: &str) -> PathBuf {
 /// Says what is left out and why, even when the test passes.
 pub fn skip(what: &str) {
     assert!(std::env::var_os("VTHEAP_NO_SKIP").is_none(), "VTHEAP_NO_SKIP forbids skipping {what}");
+    announce_skip(what);
+}
+
+fn announce_skip(what: &str) {
     // The test runner would swallow `eprintln!`.
     std::io::stderr().write_all(format!("SKIPPED {what}\n").as_bytes()).unwrap();
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::sync::LazyLock;
 
-use super::{Link, is_installed, skip};
+use super::{Link, announce_skip, is_installed, skip};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Toolchain {
@@ -26,7 +26,12 @@ pub fn linux_toolchains() -> impl Iterator<Item = Toolchain> {
     toolchains().filter(|toolchain| !toolchain.is_windows())
 }
 
+/// On a run that has none, this says that the calling test is skipped.
 pub fn windows_toolchains() -> impl Iterator<Item = Toolchain> {
+    if !toolchains().any(Toolchain::is_windows) {
+        let test = std::thread::current().name().unwrap_or("a test").to_owned();
+        announce_skip(&format!("{test}: it needs the Windows toolchains, and tests-c/windows/run runs it"));
+    }
     toolchains().filter(|toolchain| toolchain.is_windows())
 }
 
