@@ -38,7 +38,7 @@ pub fn ran_in_own_process() -> bool {
     const ISOLATED: &str = "VTHEAP_TEST_ISOLATED";
     thread_local!(static HAS_RUN: Cell<bool> = const { Cell::new(false) });
     let thread = std::thread::current();
-    // With `--test-threads=1`, as under a debugger, tests run on the main thread and in turn anyway.
+    // With `--test-threads=1`, tests may run on the main thread, and take turns anyway.
     let Some(test) = thread.name().filter(|&name| name != "main" && env::var_os(ISOLATED).is_none()) else {
         return false;
     };
