@@ -99,14 +99,9 @@ impl TableSupplier {
 
     #[inline(always)]
     fn with_table<T>(&self, call: impl FnOnce(&MtTable) -> T) -> T {
-        #[inline(never)]
-        fn locked<T>(lock: &TableLock, table: &MtTable, call: impl FnOnce(&MtTable) -> T) -> T {
-            let _guard = lock.lock();
-            call(table)
-        }
         match &self.lock {
             None => call(&self.table),
-            Some(lock) => locked(lock, &self.table, call),
+            Some(lock) => lock.around(move || call(&self.table)),
         }
     }
 

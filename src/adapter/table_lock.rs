@@ -2,7 +2,7 @@
 //! over foreign code, so `fork` cannot simply wait for it.
 
 use super::{TableSupplier, Tracked};
-use crate::base::sync::{Field, Guard, Lock};
+use crate::base::sync::{Field, Lock};
 use crate::handle::Handle;
 use crate::os;
 
@@ -15,6 +15,8 @@ const PATIENCE: u32 = 200;
 #[derive(Default)]
 pub struct TableLock {
     lock: Lock<()>,
+    /// The thread that is inside the table, or 0.
+    holder: Field<usize>,
     /// A hint that a `fork` found it held. Without it, a busy table could keep the `fork` waiting for ever.
     wanted: Field<bool>,
 }
@@ -24,12 +26,16 @@ impl TableLock {
         handle.downcast::<Tracked<TableSupplier>>()?.supplier().lock.as_ref()
     }
 
-    #[inline]
-    pub fn lock(&self) -> Guard<'_, ()> {
+    #[inline(never)]
+    pub fn around<T>(&self, call: impl FnOnce() -> T) -> T {
         if self.wanted.get() {
             self.hold_back();
         }
-        self.lock.lock()
+        let _guard = self.lock.lock();
+        self.holder.set(os::thread_id());
+        let result = call();
+        self.holder.set(0);
+        result
     }
 
     #[cold]
@@ -38,8 +44,9 @@ impl TableLock {
         self.wanted.set(false);
     }
 
+    /// A table that forks keeps its lock, and leaves it as usual in both processes.
     pub fn try_freeze(&self) -> bool {
-        let frozen = self.lock.raw().try_freeze();
+        let frozen = self.holder.get() == os::thread_id() || self.lock.raw().try_freeze();
         if !frozen {
             self.wanted.set(true);
         }

@@ -102,7 +102,7 @@ impl Arena {
         }
     }
 
-    fn grown(&self) -> impl Iterator<Item = &'static Chunk> + use<> {
+    fn grown(&self) -> impl Iterator<Item = &Chunk> {
         iter::successors(self.newest.acquire(), |chunk| chunk.older.get())
     }
 

@@ -103,6 +103,10 @@ SCENARIO(fork_while_tables_call_other_allocators) {
     };
     Busy users(3, use);
     for (int forks = 0; forks < 20; forks++) in_child([&] { run_threads(3, use); });
+
+    table.alloc = [](void *, size_t) -> void * { return in_child([] { Heap::make().destroy(); }), nullptr; };
+    vth_allocator *forking;
+    CHECK(vth_from_mt({&table, nullptr}, nullptr, &forking) == VTH_OK && !vth_alloc(forking, 100));
 }
 
 // The only heap comes and goes, so the other thread is often inside the loader.
