@@ -53,6 +53,18 @@ fn the_library_starts_no_thread() {
 }
 
 #[test]
+fn a_fully_static_program_ends_cleanly() {
+    for toolchain in native::linux_toolchains() {
+        let build = toolchain.compile("tests-c/consumer/late.c").link(Link::Static);
+        let program = build.link_flag("-static").program();
+        for debugged in ["0", "1"] {
+            let outcome = program.command().env("VTHEAP_DEBUG", debugged).succeed();
+            assert!(outcome.stdout.ends_with("finished\n") && outcome.stderr.is_empty(), "{outcome}");
+        }
+    }
+}
+
+#[test]
 fn the_rig_loads_the_c_runtime_that_is_asked_for() {
     if !Toolchain::Msvc.is_chosen() {
         return;

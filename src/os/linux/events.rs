@@ -8,7 +8,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::grace::let_other_threads_move_on;
-use super::module::is_inside_exit;
+use super::module::is_finalised_by_exit;
 use super::{Stage, begin_unloading, hooks, quietly};
 
 const NO_KEY: u32 = u32::MAX;
@@ -88,7 +88,7 @@ extern "C" fn exit_inside_gate() -> *mut libc::pthread_rwlock_t {
 }
 
 extern "C" fn on_unload() {
-    let stage = if is_inside_exit() { Stage::Exiting } else { Stage::Unloading };
+    let stage = if is_finalised_by_exit() { Stage::Exiting } else { Stage::Unloading };
     let key = EXIT_KEY.swap(NO_KEY, Relaxed);
     if key != NO_KEY {
         let others_are_watched = WATCHED.load(Acquire) > is_watched(key).into();

@@ -6,6 +6,10 @@ use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
 
+// Before glibc 2.34, `dlopen` and its kin are in a library of their own.
+#[cfg_attr(not(target_feature = "crt-static"), link(name = "dl"))]
+unsafe extern "C" {}
+
 /// A reference that keeps the module loaded. It is null where the module cannot be unloaded.
 pub struct ModulePin(*mut c_void);
 
@@ -62,11 +66,20 @@ fn own_path() -> *const c_char {
     PATH.load(Relaxed)
 }
 
+/// Whether this module's destructors, which must be running, are running because the process ends.
+pub fn is_finalised_by_exit() -> bool {
+    // Nothing else finalises a main program. One linked with `-static` has by now taken its tables back
+    // from the unwinder, which would abort.
+    // SAFETY: the path is a C string.
+    let is_main_program = unsafe { *own_path() } == 0;
+    is_main_program || is_inside_exit()
+}
+
 /// Whether `exit` is among this thread's callers. The C library has no call that tells, and a handler of
 /// ours would run after the destructors that need to know.
-pub fn is_inside_exit() -> bool {
+fn is_inside_exit() -> bool {
     type Visit = unsafe extern "C" fn(frame: *mut c_void, search: &mut Search) -> c_int;
-    #[link(name = "gcc_s")]
+    #[cfg_attr(not(target_feature = "crt-static"), link(name = "gcc_s"))]
     #[allow(clashing_extern_declarations, reason = "each caller has its own state")]
     unsafe extern "C" {
         fn _Unwind_Backtrace(visit: Visit, search: &mut Search) -> c_int;
