@@ -3,6 +3,10 @@
 #ifndef VTHEAP_HPP
 #define VTHEAP_HPP
 
+// Code that hunts leaks with Microsoft's debug heap often makes `new` a macro.
+#pragma push_macro("new")
+#undef new
+
 #include "vtheap/allocator.hpp"
 #include "vtheap/dl_allocator.hpp"
 #include "vtheap/heap_object.hpp"
@@ -11,5 +15,7 @@
 #include "vtheap/owners.hpp"
 #include "vtheap/ref.hpp"
 #include "vtheap/smart_pointers.hpp"
+
+#pragma pop_macro("new")
 
 #endif

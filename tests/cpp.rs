@@ -93,6 +93,20 @@ fn a_declaration_that_the_compiler_would_bypass_is_refused() {
 }
 
 #[test]
+fn a_game_allocator_is_refused_with_debug_iterators() {
+    for toolchain in toolchains() {
+        let compile = |level| {
+            let mut compiler = toolchain.compiler(true);
+            compiler.args(["-std=c++17", "-fsyntax-only", "-Iinclude", "tests-c/cpp/game_vector.cpp"]);
+            compiler.arg(format!("-D_ITERATOR_DEBUG_LEVEL={level}")).current_dir(native::in_checkout(""));
+            compiler
+        };
+        compile(0).succeed();
+        fails(&mut compile(2), "Define _ITERATOR_DEBUG_LEVEL=0");
+    }
+}
+
+#[test]
 fn plugins_unload_and_leave_nothing_dangling() {
     for toolchain in toolchains() {
         let host = compile(toolchain, "host").program();

@@ -82,6 +82,7 @@ template <class Function> static Function *exported(void *plugin, const char *na
 
 static void run_with_plugin(const char *path) {
     std::vector<Numbers> old_containers(50, Numbers(10, 7));
+    const size_t old_blocks = host_heap.get_heap_allocation_count();
     test_thread threads[workers];
     for (int worker = 0; worker < workers; ++worker) threads[worker] = thread_start(work, &laps[worker]);
     play();
@@ -91,7 +92,7 @@ static void run_with_plugin(const char *path) {
     CHECK(exported<bool(Host *)>(plugin, "plugin_install")(&host));
     play();
     printf("swapped in: %zu blocks on the Rust heap\n", rust_blocks());
-    CHECK(rust_blocks() >= slots && host_heap.get_heap_allocation_count() == old_containers.size());
+    CHECK(rust_blocks() >= slots && host_heap.get_heap_allocation_count() == old_blocks);
     for (Numbers &numbers : old_containers) numbers.resize(100, 7);
 
     exported<void()>(plugin, "plugin_retire")();

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory> // Microsoft's defines _ITERATOR_DEBUG_LEVEL.
 #include <type_traits>
 
 #include "ref.hpp"
@@ -14,6 +15,13 @@ namespace vth VTH_LOCAL {
 /// It calls through the C form of the table, so any layout and any declaration will do, with or without
 /// type information.
 template <class T, vth_dl_layout Layout> class basic_allocator {
+#if defined(_ITERATOR_DEBUG_LEVEL) && _ITERATOR_DEBUG_LEVEL > 0
+    static_assert(Layout != VTH_DL_GAME,
+                  "debug iterators add a word to each container, so a game would misread one that uses "
+                  "vth::game_allocator. Define _ITERATOR_DEBUG_LEVEL=0 for the whole project, or use "
+                  "vth::allocator for a container that the game never sees.");
+#endif
+
 public:
     using value_type = T;
     using propagate_on_container_move_assignment = std::true_type;

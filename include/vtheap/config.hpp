@@ -2,6 +2,11 @@
 #ifndef VTHEAP_CONFIG_HPP
 #define VTHEAP_CONFIG_HPP
 
+// MSVC keeps __cplusplus at 1997 unless it is told otherwise.
+#if __cplusplus < 201703L && !(defined(_MSVC_LANG) && _MSVC_LANG >= 201703L)
+#error "vtheap.hpp needs C++17 or later: compile with /std:c++17 or -std=c++17."
+#endif
+
 #include "../vtheap.h"
 
 #if defined(__cpp_exceptions) || defined(_CPPUNWIND)

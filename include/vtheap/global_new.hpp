@@ -46,12 +46,12 @@ inline void *new_block_or_null(std::size_t size, std::align_val_t alignment = {}
 
 /// A block that is not ours came from the standard operator new of another module.
 inline void delete_block(void *block) noexcept {
-    if (!vth_free_if_ours(block)) std::free(block);
+    if (!vth_free_if_ours(block)) (std::free)(block);
 }
 
 inline void delete_aligned(void *block) noexcept {
 #ifdef _WIN32
-    if (!vth_free_if_ours(block)) _aligned_free(block);
+    if (!vth_free_if_ours(block)) (_aligned_free)(block);
 #else
     delete_block(block);
 #endif

@@ -3,16 +3,27 @@
 // mtcore's source is not available to this project, only its documentation. So the table's type is a
 // template parameter, and so is the conversion of the Result that `deinit` returns. The user's compiler
 // builds the thunks, and thereby settles whether that comes back in a register or by hidden pointer.
+//
+// The parentheses round `malloc`, `realloc` and `free` keep _CRTDBG_MAP_ALLOC's macros from expanding.
 #ifndef VTHEAP_MT_HPP
 #define VTHEAP_MT_HPP
 
 #include <cstddef>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "owners.hpp"
 
 namespace vth VTH_LOCAL {
+namespace detail {
+
+/// Unlike vth_destroy, the table's own `deinit` never unloads the code that called it.
+template <class Result, auto ToResult> Result deinit_as(void *state) {
+    return ToResult(vth_as_mt(static_cast<vth_allocator *>(state)).vtable->deinit(state));
+}
+
+} // namespace detail
 
 /// A user's table, and the state that its functions must be given.
 template <class VTable> struct mt_allocator {
@@ -33,11 +44,9 @@ template <class VTable> mt_allocator<VTable> lend_as_mt(ref source) noexcept {
 
 /// A table whose `deinit` destroys the allocator, and returns `ToResult(status)`.
 template <class VTable, auto ToResult> mt_allocator<VTable> give_as_mt(owner source) noexcept {
+    using result = decltype(std::declval<VTable &>().deinit(nullptr));
     mt_allocator<VTable> theirs = lend_as_mt<VTable>(source.detach());
-    theirs.vtable.deinit = [](void *state) -> decltype(theirs.vtable.deinit(state)) {
-        // Unlike vth_destroy, this never unloads the code that called it.
-        return ToResult(vth_as_mt(static_cast<vth_allocator *>(state)).vtable->deinit(state));
-    };
+    theirs.vtable.deinit = &detail::deinit_as<result, ToResult>;
     return theirs;
 }
 
@@ -57,13 +66,13 @@ public:
     static mt_adapter adopt(const VTable &vtable, void *state, bool thread_safe = false) noexcept {
         using box = boxed<VTable, ToStatus>;
         if (!vtable.deinit) return borrow(vtable, state, thread_safe);
-        void *room = std::malloc(sizeof(box));
+        void *room = (std::malloc)(sizeof(box));
         if (!room) return mt_adapter(VTH_NO_MEMORY);
-        vth_mt_vtable thunks = {vtable.alloc ? box::allocate : nullptr,
-                                vtable.realloc ? box::reallocate : nullptr,
-                                vtable.free ? box::deallocate : nullptr, box::deinit};
+        vth_mt_vtable thunks = {vtable.alloc ? &box::allocate : nullptr,
+                                vtable.realloc ? &box::reallocate : nullptr,
+                                vtable.free ? &box::deallocate : nullptr, &box::deinit};
         mt_adapter adapter(thunks, ::new (room) box{vtable, state}, true, thread_safe);
-        if (!adapter) std::free(room);
+        if (!adapter) (std::free)(room);
         return adapter;
     }
 
@@ -83,7 +92,7 @@ private:
         static void deallocate(void *box, void *block) { (at(box).vtable.free)(at(box).state, block); }
         static vth_status deinit(void *box) {
             boxed last = at(box);
-            std::free(box);
+            (std::free)(box);
             return ToStatus(last.vtable.deinit(last.state));
         }
     };

@@ -17,7 +17,11 @@ inline void the_allocator_is_a_games_proxy() {
     CHECK(live_blocks(heap.get()) == 0 && vth::allocator<char>::from_dl(theirs.dl) == ours);
     CHECK(vth::allocator<int>() != ours &&
           vth::allocator<int>() == vth::allocator<Wide>(vth::default_heap()));
-    CHECK(vth::game_allocator<int>(heap).dl() == heap.for_game() && heap.destroy() == VTH_OK);
+#if !HAS_DEBUG_ITERATORS
+    static_assert(sizeof(std::vector<int, vth::game_allocator<int>>) == 32);
+    CHECK(vth::game_allocator<int>(heap).dl() == heap.for_game());
+#endif
+    CHECK(heap.destroy() == VTH_OK);
 }
 
 template <template <class> class Allocator> void containers_live_on_the_heap() {
@@ -63,7 +67,9 @@ inline void pmr_containers_live_on_the_heap() {
 inline void test_containers() {
     the_allocator_is_a_games_proxy();
     containers_live_on_the_heap<vth::allocator>();
+#if !HAS_DEBUG_ITERATORS
     containers_live_on_the_heap<vth::game_allocator>();
+#endif
 #if HAS_CXX_LIBRARY
     pmr_containers_live_on_the_heap();
 #endif

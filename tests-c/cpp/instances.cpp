@@ -6,7 +6,10 @@
 
 using VTable = mtcore::Allocator<vth_status>::VTable;
 
+template class vth::basic_allocator<int, VTH_DL_NATIVE>;
+#if !defined(_ITERATOR_DEBUG_LEVEL) || _ITERATOR_DEBUG_LEVEL == 0
 template class vth::basic_allocator<int, VTH_DL_GAME>;
+#endif
 template class vth::heap_object<>;
 
 struct User : vth::heap_object<> {

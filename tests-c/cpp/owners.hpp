@@ -43,7 +43,8 @@ inline void a_heap_with_live_blocks_outlasts_its_owner() {
     {
         Numbers numbers(100, 7, *heap);
         heap.reset();
-        CHECK(reports.saw(VTH_REPORT_LEAK, "heap \"early\" went out of scope with 1 live block(s)"));
+        CHECK(reports.saw(VTH_REPORT_LEAK, HAS_DEBUG_ITERATORS ? "\"early\" went out of scope with 2 live"
+                                                               : "\"early\" went out of scope with 1 live"));
         numbers.resize(100000, 8);
         CHECK(numbers[99] == 7 && numbers.back() == 8 && handle.owns(numbers.data()));
     }
@@ -52,6 +53,19 @@ inline void a_heap_with_live_blocks_outlasts_its_owner() {
     CHECK(reports.saw(VTH_REPORT_LEAK, "destroyed"));
 }
 
+#if HAS_DEBUG_ITERATORS
+inline void an_empty_container_outlasts_the_owner() {
+    Reports reports;
+    std::optional<vth::heap> heap(std::in_place);
+    vth::ref handle = *heap;
+    Numbers numbers(*heap);
+    heap.reset();
+    CHECK(reports.saw(VTH_REPORT_LEAK, "went out of scope with 1 live block(s)"));
+    for (int round = 0; round < 200; round++) CHECK(vth::heap());
+    numbers.push_back(1);
+    CHECK(handle.owns(numbers.data()));
+}
+#else
 inline void an_empty_container_outlasts_the_owner() {
     Reports reports;
     std::optional<vth::heap> heap(std::in_place), kept(std::in_place), lent(std::in_place);
@@ -70,6 +84,7 @@ inline void an_empty_container_outlasts_the_owner() {
     CHECK(handles[0].owns(numbers.data()) && handles[1].owns(kept_numbers.data()));
     CHECK(handles[2].owns(games_numbers.data()));
 }
+#endif
 
 inline void an_ended_heap_is_continued_only_with_the_same_options() {
     Numbers numbers(vth::heap("continued"));

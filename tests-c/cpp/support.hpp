@@ -3,17 +3,25 @@
 
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <string_view>
 #include <typeinfo>
 
 #include "testing.h"
 #include <vtheap.h>
 
-// The MSVC-ABI toolchain has libstdc++'s headers but not its library, so no std::pmr and no std::bad_alloc.
-#ifdef _MSC_VER
+// The rig's MSVC ABI has libstdc++'s headers but not its library, so no std::pmr and no std::bad_alloc.
+#if defined(_MSC_VER) && defined(__GLIBCXX__)
 #define HAS_CXX_LIBRARY 0
 #else
 #define HAS_CXX_LIBRARY 1
+#endif
+
+// With Microsoft's debug iterators, game_allocator is refused and even an empty container holds a block.
+#if defined(_ITERATOR_DEBUG_LEVEL) && _ITERATOR_DEBUG_LEVEL > 0
+#define HAS_DEBUG_ITERATORS 1
+#else
+#define HAS_DEBUG_ITERATORS 0
 #endif
 
 #if defined(__cpp_exceptions) && HAS_CXX_LIBRARY
@@ -81,7 +89,7 @@ private:
 };
 
 #ifdef __cpp_rtti
-#ifdef _MSC_VER
+#if !HAS_CXX_LIBRARY
 // libstdc++'s std::type_info has the wrong layout here, so these ask the C runtime as Microsoft's does.
 extern "C" int __std_type_info_compare(const void *, const void *);
 inline bool same_type(const std::type_info &left, const std::type_info &right) {
