@@ -9,11 +9,13 @@ if(NOT CMAKE_C_COMPILER_LOADED AND NOT CMAKE_CXX_COMPILER_LOADED)
 endif()
 
 option(VTHEAP_INSTALL "Have `cmake --install` install vtheap" ${PROJECT_IS_TOP_LEVEL})
+option(VTHEAP_EHCONT "Mark vtheap.lib as fit for /guard:ehcont, with an unstable flag of rustc" OFF)
 set(VTHEAP_CARGO_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where Cargo builds vtheap")
 find_program(VTHEAP_CARGO cargo HINTS ENV CARGO_HOME "$ENV{HOME}/.cargo" "$ENV{USERPROFILE}/.cargo"
   PATH_SUFFIXES bin NO_CMAKE_FIND_ROOT_PATH)
 if(NOT VTHEAP_CARGO)
-  message(FATAL_ERROR "vtheap needs Cargo. Install Rust from https://rustup.rs, or set VTHEAP_CARGO.")
+  message(FATAL_ERROR "Building vtheap needs Cargo: install Rust from https://rustup.rs, or set VTHEAP_CARGO. "
+                      "A ready-made archive needs no Rust, as README.md explains.")
 endif()
 
 include(cmake/platform.cmake)
@@ -23,14 +25,18 @@ set(vtheap_lib_dir "${VTHEAP_CARGO_DIR}/${rust_target}/release")
 set(vtheap_shared_dir "${vtheap_lib_dir}")
 
 if(NOT WIN32)
-  set(soname_flag "-Clink-arg=-Wl,-soname,${shared_file}")
+  set(rustc_flags "-Clink-arg=-Wl,--no-undefined,-soname,${shared_file}")
   set(soname_command COMMAND "${CMAKE_COMMAND}" -E create_symlink ${link_file} "${vtheap_lib_dir}/${shared_file}")
+elseif(VTHEAP_EHCONT AND NOT MINGW)
+  # Microsoft's linker cannot tell that the library's exception handler never resumes anything.
+  set(rustc_flags -Zehcont-guard)
+  set(cargo_launcher "${CMAKE_COMMAND}" -E env RUSTC_BOOTSTRAP=vtheap)
 endif()
 
 # Optimised in every configuration. Cargo decides whether there is anything to do.
 add_custom_target(vtheap_cargo ALL
-  COMMAND "${VTHEAP_CARGO}" c-libraries --locked --target ${rust_target} --target-dir "${VTHEAP_CARGO_DIR}"
-          -- ${soname_flag}
+  COMMAND ${cargo_launcher} "${VTHEAP_CARGO}" c-libraries --locked --target ${rust_target}
+          --target-dir "${VTHEAP_CARGO_DIR}" -- ${rustc_flags}
   ${soname_command}
   BYPRODUCTS "${vtheap_lib_dir}/${static_file}" "${vtheap_lib_dir}/${shared_file}" "${vtheap_lib_dir}/${link_file}"
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
@@ -45,4 +51,7 @@ endforeach()
 
 if(VTHEAP_INSTALL)
   include(cmake/install.cmake)
+  if(PROJECT_IS_TOP_LEVEL)
+    include(cmake/package.cmake)
+  endif()
 endif()

@@ -1,9 +1,13 @@
 # Installed files find each other by relative paths, so the prefix can be moved.
 include(CMakePackageConfigHelpers)
+if(PROJECT_IS_TOP_LEVEL)
+  set(CMAKE_INSTALL_LIBDIR lib CACHE STRING "Where libraries go in the prefix") # On every distribution.
+endif()
 include(GNUInstallDirs)
+set(data_dir "${CMAKE_INSTALL_DATADIR}/vtheap")
+set(doc_dir "${CMAKE_INSTALL_DATADIR}/doc/vtheap")
 
 install(DIRECTORY "${vtheap_include_dir}/" TYPE INCLUDE)
-install(FILES LICENSE-APACHE LICENSE-MIT DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/vtheap")
 install(FILES "${vtheap_lib_dir}/${static_file}" TYPE LIB)
 if(WIN32)
   set(shared_destination "${CMAKE_INSTALL_BINDIR}")
@@ -35,3 +39,28 @@ string(REGEX REPLACE "^lib|\\.(so|dll\\.a|lib)$" "" link_name ${link_file})
 list(TRANSFORM system_libraries PREPEND -l OUTPUT_VARIABLE system_flags)
 vtheap_install_pkg_config(vtheap "-L\${libdir}" -l${link_name})
 vtheap_install_pkg_config(vtheap-static "\${libdir}/${static_file}" ${system_flags} ${private_symbols})
+
+# The other toolchains keep their debug symbols inside the libraries.
+if(rust_target MATCHES "msvc$")
+  install(FILES "${vtheap_lib_dir}/vtheap.pdb" TYPE BIN)
+  foreach(dir BINDIR INCLUDEDIR LIBDIR)
+    file(RELATIVE_PATH props_to_${dir} "${CMAKE_INSTALL_FULL_DATADIR}/vtheap" "${CMAKE_INSTALL_FULL_${dir}}")
+    string(REPLACE "/" "\\" props_to_${dir} "${props_to_${dir}}")
+  endforeach()
+  list(TRANSFORM system_libraries APPEND .lib OUTPUT_VARIABLE props_system_libraries)
+  configure_file(cmake/vtheap.props.in vtheap.props @ONLY)
+  install(FILES "${PROJECT_BINARY_DIR}/vtheap.props" DESTINATION "${data_dir}")
+endif()
+
+install(FILES examples/containers/CMakeLists.txt examples/containers/main.cpp DESTINATION "${data_dir}/example")
+install(DIRECTORY docs DESTINATION "${doc_dir}")
+install(FILES CHANGELOG.md LICENSE-APACHE LICENSE-MIT README.md DESTINATION "${doc_dir}")
+
+# Lists the crates that the libraries contain, each with its licence and its home.
+add_custom_command(TARGET vtheap_cargo POST_BUILD
+  COMMAND "${VTHEAP_CARGO}" tree --locked --target ${rust_target} --edges normal,no-proc-macro --prefix none
+          --no-dedupe --format "{lib}: {l} {r}" > "${PROJECT_BINARY_DIR}/THIRD-PARTY.txt"
+  COMMAND "${CMAKE_COMMAND}" -E echo "Rust's core library: MIT OR Apache-2.0 https://github.com/rust-lang/rust"
+          >> "${PROJECT_BINARY_DIR}/THIRD-PARTY.txt"
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" VERBATIM)
+install(FILES "${PROJECT_BINARY_DIR}/THIRD-PARTY.txt" DESTINATION "${doc_dir}")

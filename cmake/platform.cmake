@@ -1,10 +1,22 @@
 # What differs between systems: Rust's target, the files that it makes, and what the static one needs.
 # `shared_file` is loaded at run time, and `link_file` is its name for the linker.
 
-if(NOT CMAKE_SIZEOF_VOID_P EQUAL 8 OR CMAKE_SYSTEM_PROCESSOR MATCHES "^(arm|ARM|aarch|ppc|riscv|s390)"
-   OR NOT CMAKE_SYSTEM_NAME MATCHES "^(Linux|Windows)$")
-  message(FATAL_ERROR "vtheap supports x86-64 Linux and Windows")
-endif()
+# The header refuses a target that the library does not support. CMAKE_SYSTEM_PROCESSOR would not do:
+# with Visual Studio's `-A` or Clang's `--target`, it still names the host's processor.
+function(vtheap_check_target)
+  set(probe "${PROJECT_BINARY_DIR}/probe/target.c")
+  if(NOT CMAKE_C_COMPILER_LOADED)
+    string(APPEND probe pp)
+  endif()
+  file(WRITE "${probe}" "#include <vtheap.h>\n")
+  set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+  try_compile(VTHEAP_TARGET_IS_SUPPORTED "${PROJECT_BINARY_DIR}/probe" "${probe}"
+    CMAKE_FLAGS "-DINCLUDE_DIRECTORIES=${PROJECT_SOURCE_DIR}/include" OUTPUT_VARIABLE log)
+  if(NOT VTHEAP_TARGET_IS_SUPPORTED)
+    message(FATAL_ERROR "vtheap cannot be built for this compiler's target:\n${log}")
+  endif()
+endfunction()
+vtheap_check_target()
 
 # Before 1.0, a minor version may break the interface.
 if(PROJECT_VERSION_MAJOR EQUAL 0)

@@ -11,6 +11,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#if !(defined(__x86_64__) || defined(_M_X64)) || defined(__ILP32__)
+#error "vtheap supports only x86-64. In Visual Studio, choose the x64 platform."
+#elif !defined(_WIN32) && (!defined(__linux__) || (__STDC_HOSTED__ && !defined(__GLIBC__)))
+#error "vtheap supports only Windows, and Linux with glibc. It does not support musl."
+#endif
+
 /** The DLAllocator layout of the compiler that reads this header. */
 #ifdef _MSC_VER
 #define VTH_DL_NATIVE VTH_DL_MSVC

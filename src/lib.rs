@@ -3,8 +3,10 @@
 #![doc = include_str!("../docs/rust.md")]
 #![cfg_attr(feature = "standalone", no_std)]
 
-#[cfg(not(all(target_arch = "x86_64", any(target_os = "linux", target_os = "windows"))))]
-compile_error!("vtheap supports x86-64 Linux and Windows");
+#[cfg(not(all(target_arch = "x86_64", target_pointer_width = "64")))]
+compile_error!("vtheap supports only x86-64");
+#[cfg(not(any(windows, all(target_os = "linux", target_env = "gnu"))))]
+compile_error!("vtheap supports only Windows, and Linux with glibc. It does not support musl");
 
 // Each module imports only from the groups below it.
 

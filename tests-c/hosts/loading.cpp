@@ -1,4 +1,5 @@
 // Loading and unloading plugins.
+#include <bitset>
 #include <optional>
 
 #include "kinds.hpp"
@@ -137,7 +138,7 @@ SCENARIO(heaps_come_and_go_inside_the_loader) {
     for (int events : {1, 2, 4, 8, 15}) {
         wanted = events, uses = 0;
         check_reloads_are_flat(20, [](Library) {});
-        CHECK(uses == 40 * __builtin_popcount(events));
+        CHECK(uses == 40 * int(std::bitset<4>(events).count()));
 #ifndef _WIN32
         // No handler may be left behind, pointing at code that is gone.
         in_child([] {});

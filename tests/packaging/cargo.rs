@@ -12,7 +12,13 @@ fn the_package_builds_and_has_the_cmake_files() {
     let target_dir = cache_dir("package");
     cargo().args(["package", "--allow-dirty", "--target-dir"]).arg(&target_dir).succeed();
     let unpacked = target_dir.join(concat!("package/vtheap-", env!("CARGO_PKG_VERSION")));
-    for file in ["CMakeLists.txt", "cmake/install.cmake", "include/vtheap.h", "include/vtheap.hpp"] {
+    for file in [
+        "CMakeLists.txt",
+        "cmake/install.cmake",
+        "examples/containers/main.cpp",
+        "include/vtheap.h",
+        "include/vtheap.hpp",
+    ] {
         assert_eq!(fs::read(unpacked.join(file)).unwrap(), fs::read(in_checkout(file)).unwrap());
     }
 }

@@ -6,9 +6,12 @@
 #[path = "../native/mod.rs"]
 mod native;
 
+mod archives;
 mod binaries;
 mod cargo;
 mod cmake;
+mod consumer;
+mod visual_studio;
 
 use std::path::Path;
 use std::process::Command;

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.21)
+project(example CXX)
+set(CMAKE_CXX_STANDARD 17)
+find_package(vtheap REQUIRED)
+add_executable(example main.cpp)
+target_link_libraries(example PRIVATE vtheap::static)
