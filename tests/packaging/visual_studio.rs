@@ -109,3 +109,27 @@ fn the_example_names_its_subsystem() {
     let arguments = fs::read_to_string(arguments).unwrap();
     assert!(arguments.contains("\"/SUBSYSTEM:console\""), "{arguments}");
 }
+
+#[test]
+fn names_come_from_the_systems_dbghelp_and_never_under_the_loader_lock() {
+    if !Toolchain::Msvc.is_chosen() {
+        return;
+    }
+    let compile = |name| Toolchain::Msvc.compile(format!("tests-c/windows/symbols/{name}.c"));
+    // The plugin records only its PDB's name, as if it had been built on another machine.
+    let plugin = compile("plugin").flag("-O0").flag("-gcodeview").link_flag("-Wl,/debug,/pdbaltpath:%_PDB%");
+    let (plugin, game) = (plugin.plugin().path, tempfile::tempdir().unwrap());
+    let (installed, decoy) = (game.path().join("plugin.dll"), game.path().join("old/dbghelp.dll"));
+    fs::copy(&plugin, &installed).unwrap();
+    fs::copy(plugin.with_extension("pdb"), installed.with_extension("pdb")).unwrap();
+    fs::create_dir(decoy.parent().unwrap()).unwrap();
+    fs::copy(compile("decoy").plugin().path, &decoy).unwrap();
+
+    // Unless told otherwise, Wine would load its own DLL in the decoy's place.
+    let mut host = compile("host").program().command();
+    let outcome = host.args([decoy, installed]).env("WINEDLLOVERRIDES", "dbghelp=n,b").succeed();
+    let sites: Vec<_> = outcome.stderr.lines().filter(|line| line.contains("leaked")).collect();
+    let is_offset = |site: &str| site.contains("from plugin.dll+0x");
+    assert!(sites.len() == 3 && is_offset(sites[0]) && is_offset(sites[2]), "{outcome}");
+    assert!(sites[1].contains("from leak_on_load") && sites[1].contains("plugin.c:"), "{outcome}");
+}

@@ -194,7 +194,7 @@ fn intern_image(module: Option<&Module>) -> Option<usize> {
 
 /// Looks up the names in some stacks, which is quicker for all at once. Without memory, frames stay offsets.
 pub fn look_up(wanted: &[StackId], naming: Naming) {
-    while naming == Naming::Symbols && look_up_in_one_image(wanted).is_some() {}
+    while naming == Naming::Symbols && backtrace::can_describe() && look_up_in_one_image(wanted).is_some() {}
 }
 
 /// `None` once no image has names left to look up.

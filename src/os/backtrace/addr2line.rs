@@ -7,6 +7,11 @@ use core::{mem, ptr};
 use super::Symbol;
 use super::file::{File, retrying, without_cancelling};
 
+/// Whether this thread may call [`describe`] now.
+pub fn can_describe() -> bool {
+    true
+}
+
 /// Tells what is known of the code at some offsets in a module's file. The C library may allocate.
 pub fn describe(module: &CStr, offsets: &[usize], found: &mut dyn FnMut(Symbol)) -> Option<()> {
     without_cancelling(|| {

@@ -1,31 +1,32 @@
 //! Names come from the system's `dbghelp.dll`, which reads PDB files. It is loaded for one question at a
 //! time, and by its system path: an import would bind every plugin to whatever old copy a game ships.
 
+use core::arch::asm;
 use core::ffi::{CStr, c_void};
 use core::{mem, ptr, slice};
 
 use windows_sys::Win32::Foundation::{
-    CloseHandle, FreeLibrary, HANDLE, HMODULE, WAIT_ABANDONED, WAIT_OBJECT_0,
+    CloseHandle, FreeLibrary, HANDLE, HMODULE, MAX_PATH, WAIT_ABANDONED, WAIT_OBJECT_0,
 };
 use windows_sys::Win32::System::Diagnostics::Debug::{
     IMAGEHLP_LINEW64, SYMBOL_INFOW, SYMFLAG_EXPORT, SYMOPT_FAIL_CRITICAL_ERRORS, SYMOPT_LOAD_LINES,
     SYMOPT_NO_PROMPTS, SYMOPT_UNDNAME,
 };
 use windows_sys::Win32::System::LibraryLoader::{
-    GetProcAddress, LOAD_LIBRARY_SEARCH_SYSTEM32, LoadLibraryExA,
+    GetProcAddress, LOAD_LIBRARY_SEARCH_SYSTEM32, LoadLibraryExW,
 };
 use windows_sys::Win32::System::SystemInformation::GetSystemDirectoryW;
 use windows_sys::Win32::System::Threading::{
     CreateMutexA, GetCurrentProcessId, ReleaseMutex, WaitForSingleObject,
 };
 
-use super::Symbol;
 use super::system::{narrow, widen};
-use crate::os::quietly;
+use super::{PathBuffer, Symbol};
+use crate::os::{other_threads_are_dead, quietly};
 
 /// Where the module's file is taken to lie, in a session that knows of no other.
 const BASE: u64 = 0x1_0000_0000;
-/// The lock's holder may itself be waiting for the loader lock that this thread holds.
+/// The mutex's holder may itself be waiting for this thread.
 const PATIENCE_MS: u32 = 10_000;
 const LONGEST_NAME: usize = 1024;
 
@@ -53,6 +54,8 @@ functions! {
     SymSetOptions(u32) -> u32;
     SymInitializeW(HANDLE, *const u16, i32) -> i32;
     SymCleanup(HANDLE) -> i32;
+    SymGetSearchPathW(HANDLE, *mut u16, u32) -> i32;
+    SymSetSearchPathW(HANDLE, *const u16) -> i32;
     SymLoadModuleExW(HANDLE, HANDLE, *const u16, *const u16, u64, u32, *const c_void, u32) -> u64;
     SymFromAddrW(HANDLE, u64, *mut u64, *mut SYMBOL_INFOW) -> i32;
     SymGetLineFromAddrW64(HANDLE, u64, *mut u32, *mut IMAGEHLP_LINEW64) -> i32;
@@ -62,12 +65,30 @@ functions! {
     SymGetLineFromInlineContextW(HANDLE, u64, u32, u64, *mut u32, *mut IMAGEHLP_LINEW64) -> i32;
 }
 
+/// No library may be loaded under the loader lock. At exit, one that is loaded may have shut down already.
+pub fn can_describe() -> bool {
+    const LOADER_LOCK: usize = 0x110;
+    #[link(name = "ntdll", kind = "raw-dylib")]
+    unsafe extern "system" {
+        fn RtlIsCriticalSectionLockedByThread(section: *const c_void) -> u32;
+    }
+    let process: *const *const c_void;
+    // SAFETY: gs:0x60 is the address of the process's environment block, which points to the lock.
+    let is_locked = unsafe {
+        asm!("mov {}, gs:[0x60]", out(reg) process, options(nostack, readonly, preserves_flags));
+        RtlIsCriticalSectionLockedByThread(*process.byte_add(LOADER_LOCK)) & 1 != 0
+    };
+    !is_locked && !other_threads_are_dead()
+}
+
 pub fn describe(module: &CStr, offsets: &[usize], found: &mut dyn FnMut(Symbol)) -> Option<()> {
-    let path = widen(module).filter(|path| !is_the_systems(path))?;
-    // SAFETY: the name is a C string, and the library is used only until it is freed.
+    let mut buffer = [0; MAX_PATH as usize];
+    let (system_folder, dbghelp) = system_dbghelp(&mut buffer)?;
+    // Windows ships no PDBs. Wine has debug information, but takes a second to read it and leaks megabytes.
+    let path = widen(module).filter(|path| !is_inside(system_folder, path))?;
+    // SAFETY: the name ends in zero, and the library is used only until it is freed.
     quietly(|| unsafe {
-        let library =
-            LoadLibraryExA(c"dbghelp.dll".as_ptr().cast(), ptr::null_mut(), LOAD_LIBRARY_SEARCH_SYSTEM32);
+        let library = LoadLibraryExW(dbghelp.as_ptr(), ptr::null_mut(), LOAD_LIBRARY_SEARCH_SYSTEM32);
         (!library.is_null()).then_some(())?;
         let described =
             Dbghelp::find_in(library).and_then(|dbghelp| alone(|| dbghelp.ask(&path, offsets, found)));
@@ -76,14 +97,20 @@ pub fn describe(module: &CStr, offsets: &[usize], found: &mut dyn FnMut(Symbol))
     })
 }
 
-/// Windows ships no PDBs. Wine has debug information, but takes a second to read it and leaks megabytes.
-fn is_the_systems(path: &[u16]) -> bool {
-    let mut folder = [0; 260];
+/// The system's folder, and the path of its dbghelp with a zero after it. A bare name would get any
+/// library of that name that is loaded already.
+fn system_dbghelp(buffer: &mut [u16]) -> Option<(&[u16], &[u16])> {
+    const FILE: &[u8] = b"\\dbghelp.dll\0";
     // SAFETY: the buffer is writable for the length given.
-    let length = unsafe { GetSystemDirectoryW(folder.as_mut_ptr(), folder.len() as u32) } as usize;
+    let length = unsafe { GetSystemDirectoryW(buffer.as_mut_ptr(), buffer.len() as u32) } as usize;
+    let path = buffer.get_mut(..length + FILE.len()).filter(|_| length > 0)?;
+    path[length..].iter_mut().zip(FILE).for_each(|(to, &from)| *to = from.into());
+    Some((&path[..=length], path))
+}
+
+fn is_inside(folder: &[u16], path: &[u16]) -> bool {
     let lower = |unit: &u16| u8::try_from(*unit).map_or(*unit, |byte| byte.to_ascii_lowercase().into());
-    (1..folder.len()).contains(&length)
-        && folder[..length].iter().map(lower).eq(path[..length].iter().map(lower))
+    folder.iter().map(lower).eq(path.iter().take(folder.len()).map(lower))
 }
 
 /// dbghelp serves one thread at a time. Every copy of Rust's standard library in a process takes a mutex
@@ -120,6 +147,7 @@ impl Dbghelp {
                 SYMOPT_LOAD_LINES | SYMOPT_UNDNAME | SYMOPT_FAIL_CRITICAL_ERRORS | SYMOPT_NO_PROMPTS,
             );
             if (self.SymInitializeW)(session, ptr::null(), 0) != 0 {
+                self.search_beside(session, path);
                 (self.SymLoadModuleExW)(
                     session,
                     ptr::null_mut(),
@@ -145,6 +173,22 @@ impl Dbghelp {
                 (self.SymCleanup)(session);
             }
             (self.SymSetOptions)(hosts_options);
+        }
+    }
+
+    /// Puts a module's folder before the places that dbghelp searches by itself: the current folder, and
+    /// those in `_NT_SYMBOL_PATH`. A plugin that has been installed has its PDB there.
+    unsafe fn search_beside(&self, session: HANDLE, module: &[u16]) {
+        let mut folders = [0; 2 * size_of::<PathBuffer>()];
+        let length = module.iter().rposition(|&unit| unit == b'\\'.into()).map_or(0, |last| last + 1);
+        folders[..length].copy_from_slice(&module[..length]);
+        folders[length] = b';'.into();
+        // The last unit stays zero, whatever dbghelp does with a list that is too long.
+        let others = &mut folders[length + 1..2 * size_of::<PathBuffer>() - 1];
+        // SAFETY: the session is open, `others` is writable for its length, and the list ends in zero.
+        unsafe {
+            (self.SymGetSearchPathW)(session, others.as_mut_ptr(), others.len() as u32);
+            (self.SymSetSearchPathW)(session, folders.as_ptr());
         }
     }
 
