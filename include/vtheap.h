@@ -34,6 +34,12 @@ typedef struct vth_allocator vth_allocator;
 #define VTH_STATS_INIT {sizeof(vth_stats), 0, 0, 0, 0, 0}
 
 /**
+ * Thread-safe, and usable for containers. libER reads 0x20 as the first; the games read 0x10 as the first,
+ * and 0x20 as the second.
+ */
+#define VTH_DEFAULT_HEAP_FLAGS 59
+
+/**
  * The largest alignment that can be asked for: 1 GiB.
  */
 #define VTH_MAX_ALIGNMENT 1073741824
@@ -206,7 +212,7 @@ typedef struct vth_dl_methods {
    */
   int (*unk0x10)(void *dl);
   /**
-   * Writes 0x3B (thread-safe and usable for containers) and returns `flags`.
+   * Writes `VTH_DEFAULT_HEAP_FLAGS`, or what `vth_set_heap_flags` set, and returns `flags`.
    */
   int *(*get_heap_flags)(void *dl, int *flags);
   /**
@@ -515,6 +521,11 @@ vth_status vth_get_stats(struct vth_allocator *allocator, struct vth_stats *out)
  * 0x40000000, far from the games'.
  */
 vth_status vth_set_id(struct vth_allocator *allocator, int32_t id);
+
+/**
+ * Sets what `get_heap_flags` answers, in every layout. It changes nothing about how the allocator behaves.
+ */
+vth_status vth_set_heap_flags(struct vth_allocator *allocator, uint32_t flags);
 
 /**
  * Gives free memory back to the system now. Without it, that takes about two seconds of further use.

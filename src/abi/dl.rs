@@ -14,6 +14,10 @@ pub const VTH_DL_ITANIUM: vth_dl_layout = 2;
 /// The MSVC offsets, with the answers that a game's own code expects.
 pub const VTH_DL_GAME: vth_dl_layout = 3;
 
+/// Thread-safe, and usable for containers. libER reads 0x20 as the first; the games read 0x10 as the first,
+/// and 0x20 as the second.
+pub const VTH_DEFAULT_HEAP_FLAGS: u32 = 0x3B;
+
 /// The methods that follow the destructor in every layout. Each takes the object first.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -23,7 +27,7 @@ pub struct vth_dl_methods {
     pub get_allocator_id: unsafe extern "C" fn(dl: *mut c_void) -> c_int,
     /// Returns -1.
     pub unk0x10: unsafe extern "C" fn(dl: *mut c_void) -> c_int,
-    /// Writes 0x3B (thread-safe and usable for containers) and returns `flags`.
+    /// Writes `VTH_DEFAULT_HEAP_FLAGS`, or what `vth_set_heap_flags` set, and returns `flags`.
     pub get_heap_flags: unsafe extern "C" fn(dl: *mut c_void, flags: *mut c_int) -> *mut c_int,
     /// The limit, or `SIZE_MAX`.
     pub get_heap_capacity: unsafe extern "C" fn(dl: *mut c_void) -> usize,

@@ -92,6 +92,16 @@ impl Allocator {
         face::mt::view(self.handle())
     }
 
+    /// Sets what the `DLAllocator`'s `get_allocator_id` answers.
+    pub fn set_id(&self, id: i32) {
+        self.0.id.set(id.cast_unsigned());
+    }
+
+    /// Sets what the `DLAllocator`'s `get_heap_flags` answers.
+    pub fn set_heap_flags(&self, flags: u32) {
+        self.0.heap_flags.set(flags);
+    }
+
     /// The counters, which are exact whenever no call on it is in flight.
     pub fn stats(&self) -> Stats {
         self.handle().stats()

@@ -6,6 +6,7 @@ mod global;
 
 mod collections;
 mod kinds;
+mod lookup;
 
 mod owned;
 
@@ -15,4 +16,5 @@ pub use allocator::{Allocator, DlLayout};
 pub use debug::{DebugAllocator, DebugOptions};
 pub use global::{DefaultHeap, Global};
 pub use kinds::*;
+pub use lookup::{Owner, allocator_of};
 pub use owned::Owned;

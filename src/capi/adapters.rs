@@ -22,7 +22,7 @@ pub struct vth_mt_options {
 /// Makes a complete allocator of an mtcore-style table, which needs only `alloc`. The functions are copied;
 /// the state must outlive the adapter. Each block is one call, for 15 bytes more than was asked, or for
 /// the alignment less one. Destroying the adapter frees its live blocks.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_from_mt(
     mt: vth_mt_allocator,
     options: *const vth_mt_options,
@@ -39,7 +39,7 @@ pub unsafe extern "C" fn vth_from_mt(
 
 /// Borrows a C++ DLAllocator, which must outlive the adapter and is never destructed. Sizes, ownership,
 /// counters and thread safety are that object's own, good or bad. If it throws, the process aborts.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_from_dl(
     dl: *mut c_void,
     layout: vth_dl_layout,
@@ -53,7 +53,7 @@ pub unsafe extern "C" fn vth_from_dl(
 /// the blocks of both, and counters are the sum. Destroying the pair leaves both, and their blocks, alone.
 ///
 /// `VTH_INDISTINCT`: both are wrapped DLAllocators, or one draws its blocks from the other.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_pair_new(
     first: *mut vth_allocator,
     second: *mut vth_allocator,
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn vth_pair_new(
 
 /// Makes an allocator to install in place of `previous`. New blocks come from `ours`, and a pointer that is
 /// not ours goes to `previous` to be freed, sized or reallocated. Otherwise it is like a pair.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_takeover_new(
     ours: *mut vth_allocator,
     previous: *mut vth_allocator,
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn vth_takeover_new(
 
 /// From now on a takeover's new blocks come from the previous allocator, and a block of ours moves there
 /// when it is reallocated. Other threads may be using it. It stays usable until it is destroyed.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_takeover_retire(takeover: *mut vth_allocator) -> vth_status {
     // SAFETY: the handle is null or live.
     status_of(unsafe { handle(takeover) }.and_then(compose::retire))

@@ -26,7 +26,7 @@ pub struct vth_stats {
 
 /// The allocator as a `DLAllocator*`, at an address that lasts until it is destroyed. NULL for a null
 /// allocator or an unknown layout. `VTH_DL_GAME` also keeps freed memory readable from now on.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_as_dl(allocator: *mut vth_allocator, layout: vth_dl_layout) -> *mut c_void {
     // SAFETY: the handle is null or live.
     let handle = unsafe { handle(allocator) }.ok();
@@ -35,7 +35,7 @@ pub unsafe extern "C" fn vth_as_dl(allocator: *mut vth_allocator, layout: vth_dl
 
 /// The allocator as an mtcore-style table, whose `deinit` destroys it. Both fields are NULL for a null
 /// allocator.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_as_mt(allocator: *mut vth_allocator) -> vth_mt_allocator {
     let none = vth_mt_allocator { vtable: ptr::null(), state: ptr::null_mut() };
     // SAFETY: the handle is null or live.
@@ -43,7 +43,7 @@ pub unsafe extern "C" fn vth_as_mt(allocator: *mut vth_allocator) -> vth_mt_allo
 }
 
 /// Reads the counters.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_get_stats(allocator: *mut vth_allocator, out: *mut vth_stats) -> vth_status {
     // SAFETY: the pointers are as this module's contract says.
     unsafe {
@@ -64,14 +64,21 @@ pub unsafe extern "C" fn vth_get_stats(allocator: *mut vth_allocator, out: *mut 
 
 /// Sets what `get_allocator_id` answers. By default each allocator has an id of its own, at or above
 /// 0x40000000, far from the games'.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_set_id(allocator: *mut vth_allocator, id: i32) -> vth_status {
     // SAFETY: the handle is null or live.
     status_of(unsafe { handle(allocator) }.map(|handle| handle.header().id.set(id.cast_unsigned())))
 }
 
+/// Sets what `get_heap_flags` answers, in every layout. It changes nothing about how the allocator behaves.
+#[cfg_attr(exported, unsafe(no_mangle))]
+pub unsafe extern "C" fn vth_set_heap_flags(allocator: *mut vth_allocator, flags: u32) -> vth_status {
+    // SAFETY: the handle is null or live.
+    status_of(unsafe { handle(allocator) }.map(|handle| handle.header().heap_flags.set(flags)))
+}
+
 /// Gives free memory back to the system now. Without it, that takes about two seconds of further use.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_trim(allocator: *mut vth_allocator) {
     // SAFETY: the handle is null or live.
     if let Ok(handle) = unsafe { handle(allocator) } {
@@ -86,7 +93,7 @@ pub unsafe extern "C" fn vth_trim(allocator: *mut vth_allocator) {
 ///
 /// Destroying the last allocator lets the library unload, so its host must still have it open. After the
 /// host has closed it, use `delete` or `deinit`, which leave it loaded.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_destroy(allocator: *mut vth_allocator) -> vth_status {
     // SAFETY: the handle is null or live, and the caller gives it up.
     status_of(unsafe { handle(allocator).and_then(|handle| create::destroy(handle)) })

@@ -15,7 +15,7 @@ fn publish(backing: Backing) -> Result<*mut vth_allocator, Error> {
 
 /// Makes an arena that takes memory from `parent` as it grows. Freeing one of its blocks does nothing:
 /// each stays valid, and counted, until `vth_arena_reset` or `vth_destroy`.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_arena_new(
     parent: *mut vth_allocator,
     out: *mut *mut vth_allocator,
@@ -26,7 +26,7 @@ pub unsafe extern "C" fn vth_arena_new(
 
 /// Makes an arena inside a buffer of any alignment and at least 256 bytes, which must outlive it.
 /// Blocks can take 93% of a large one, and 928 bytes of 1 KiB.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_arena_in(
     buffer: *mut c_void,
     size: usize,
@@ -39,7 +39,7 @@ pub unsafe extern "C" fn vth_arena_in(
 /// Releases all of an arena's blocks, and gives its memory back to its parent. No call on it may be in flight.
 ///
 /// `VTH_IN_USE`: a wrapper or another arena is built on it, and nothing changed.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_arena_reset(arena: *mut vth_allocator) -> vth_status {
     // SAFETY: the handle is null or live, and the caller gives its blocks up.
     status_of(unsafe { handle(arena).and_then(|handle| Arena::reset(handle)) })

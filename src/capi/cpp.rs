@@ -15,7 +15,7 @@ use crate::registry;
 /// DLAllocator and of its bases, most derived first. They are copied, unless `borrow` asks for the
 /// Itanium ABI's own, which libc++ compares by address. NULL also if there is no memory for the copy, or
 /// it would pass 2 KiB.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_as_typed_dl(
     allocator: *mut vth_allocator,
     layout: vth_dl_layout,
@@ -34,7 +34,7 @@ pub unsafe extern "C" fn vth_as_typed_dl(
 
 /// A copy of two words that lasts as long as the allocator. The same two give the same address. NULL if
 /// there is no memory for it.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_attach(allocator: *mut vth_allocator, words: *const usize) -> *mut c_void {
     // SAFETY: the pointers are as this module's contract says, and a new record is this thread's alone.
     unsafe {
@@ -56,7 +56,7 @@ pub unsafe extern "C" fn vth_attach(allocator: *mut vth_allocator, words: *const
 /// allocator uses it, it waits for that one's end. An empty heap with no region stays usable, for the sake
 /// of empty containers, until the library unloads. As for `vth_destroy`, the library's host must still
 /// have it open.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_release(allocator: *mut vth_allocator) {
     // SAFETY: the handle is null or live, and the caller gives it up.
     unsafe {
@@ -67,7 +67,7 @@ pub unsafe extern "C" fn vth_release(allocator: *mut vth_allocator) {
 }
 
 /// Makes `vth_release` leave the allocator usable for good. `vth_destroy` still destroys it.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_keep(allocator: *mut vth_allocator) {
     // SAFETY: the handle is null or live.
     if let Ok(handle) = unsafe { handle(allocator) } {
@@ -77,7 +77,7 @@ pub unsafe extern "C" fn vth_keep(allocator: *mut vth_allocator) {
 
 /// Frees a block of any heap, or reports why it cannot. Returns false, and does nothing, for an address
 /// that lies in no heap's memory.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_free_if_ours(block: *mut c_void) -> bool {
     let (default, mut ours) = (create::default_heap(), true);
     // SAFETY: the caller gives the block up.

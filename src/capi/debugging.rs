@@ -41,7 +41,7 @@ pub(super) fn note_entries() {
 ///
 /// `vth_destroy` checks it a last time, and returns `VTH_CORRUPT` if that finds damage.
 /// With `VTHEAP_DEBUG=1` in the environment, every heap is such an allocator already.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_debug_new(
     inner: *mut vth_allocator,
     options: *const vth_debug_options,
@@ -74,7 +74,7 @@ unsafe fn with_debug(
 /// Checks all of a debug allocator's live and quarantined blocks now.
 ///
 /// `VTH_CORRUPT`: damage was found. Each damaged block was reported, and its damage will not be again.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_debug_check(allocator: *mut vth_allocator) -> vth_status {
     // SAFETY: the handle is null or live.
     unsafe { with_debug(allocator, Debug::check) }
@@ -82,7 +82,7 @@ pub unsafe extern "C" fn vth_debug_check(allocator: *mut vth_allocator) -> vth_s
 
 /// Writes a debug allocator's live bytes by call stack, in the folded format that flame-graph viewers read.
 /// The file is replaced. On Windows its path is UTF-8.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_debug_write_folded(
     allocator: *mut vth_allocator,
     path: *const c_char,
@@ -100,7 +100,7 @@ pub unsafe extern "C" fn vth_debug_write_folded(
 /// Has reports look past functions whose names begin with `prefix`, such as "engine::Array", as they do past the
 /// standard library's and libER's. A block is then charged to the code that called them. The text is copied, and
 /// applies to every allocator of this copy of the library.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_skip_frames(prefix: *const c_char) -> vth_status {
     // SAFETY: the prefix is null or a C string.
     let prefix = (!prefix.is_null()).then(|| unsafe { CStr::from_ptr(prefix) }).ok_or(Error(VTH_NULL_OUTPUT));

@@ -28,7 +28,7 @@ pub struct vth_heap_options {
 
 /// The process-wide heap. It is never destroyed, so its first use keeps the library loaded for good.
 /// NULL only while there is no memory to make it.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub extern "C" fn vth_default() -> *mut vth_allocator {
     handle_or_null(create::existing_default_heap().or_else(first_default))
 }
@@ -41,7 +41,7 @@ fn first_default() -> Option<Handle> {
 }
 
 /// Makes a heap.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_heap_new(
     options: *const vth_heap_options,
     out: *mut *mut vth_allocator,
@@ -65,7 +65,7 @@ pub unsafe extern "C" fn vth_heap_new(
 
 /// The heap with a block at this address, or NULL. Any address may be asked about. Where a region lies
 /// inside another heap, the answer is the innermost.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub extern "C" fn vth_allocator_of(address: *const c_void) -> *mut vth_allocator {
     handle_or_null(create::heap_of(address.cast()))
 }

@@ -1,4 +1,5 @@
 //! The C entry points: each checks its arguments and calls down. `include/vtheap.h` is generated from here.
+//! A crate that depends on this one can call them, but exports them only with the `export` feature.
 //!
 //! # Safety
 //! One contract serves them all. A `vth_allocator*` is null or a handle that has not been destroyed.

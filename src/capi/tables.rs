@@ -9,14 +9,14 @@ use crate::adapter::{MALLOC_TABLE, MtTable};
 use crate::allocator::or_null;
 
 /// Calls a table's `alloc`. NULL if it has none.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_mt_alloc(mt: vth_mt_allocator, bytes: usize) -> *mut c_void {
     // SAFETY: the table is null or callable.
     or_null(unsafe { MtTable::new(mt) }.ok().and_then(|table| table.alloc(bytes)))
 }
 
 /// Calls a table's `realloc`. NULL if it has none, and the block is then intact.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_mt_realloc(
     mt: vth_mt_allocator,
     block: *mut c_void,
@@ -27,7 +27,7 @@ pub unsafe extern "C" fn vth_mt_realloc(
 }
 
 /// Calls a table's `free`, if it has one and the block is not NULL.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_mt_free(mt: vth_mt_allocator, block: *mut c_void) {
     // SAFETY: the table is null or callable, and the caller gives the block up.
     unsafe {
@@ -38,7 +38,7 @@ pub unsafe extern "C" fn vth_mt_free(mt: vth_mt_allocator, block: *mut c_void) {
 }
 
 /// Calls a table's `deinit` and returns its result. `VTH_OK` if it has none.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_mt_deinit(mt: vth_mt_allocator) -> vth_status {
     // SAFETY: the table is null or callable, and the caller gives it up.
     status_of(unsafe { MtTable::new(mt).and_then(|table| table.deinit()) })
@@ -46,7 +46,7 @@ pub unsafe extern "C" fn vth_mt_deinit(mt: vth_mt_allocator) -> vth_status {
 
 /// A thread-safe table over the `malloc`, `realloc` and `free` of the C runtime that the library is linked
 /// with. Size 0 gives a minimal block.
-#[unsafe(no_mangle)]
+#[cfg_attr(exported, unsafe(no_mangle))]
 pub extern "C" fn vth_mt_malloc() -> vth_mt_allocator {
     vth_mt_allocator { vtable: &MALLOC_TABLE, state: ptr::null_mut() }
 }

@@ -14,9 +14,6 @@ use crate::base::report::{self, VTH_REPORT_IN_USE};
 use crate::handle::{Handle, Header, Node};
 use crate::registry;
 
-/// libER reads 0x20 as "thread safe"; the games read 0x10 as that, and 0x20 as "usable for containers".
-const HEAP_FLAGS: c_int = 0x3B;
-
 /// The `DLAllocator*` for a layout, if it is a known one.
 pub fn view(handle: Handle, layout: vth_dl_layout) -> Option<NonNull<c_void>> {
     if layout == VTH_DL_GAME {
@@ -103,7 +100,7 @@ impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
     const METHODS: vth_dl_methods = vth_dl_methods {
         get_allocator_id: Self::get_allocator_id,
         unk0x10: minus_one,
-        get_heap_flags,
+        get_heap_flags: Self::get_heap_flags,
         get_heap_capacity: Self::get_heap_capacity,
         get_heap_size: Self::get_heap_size,
         get_heap_backing_capacity: Self::get_heap_backing_capacity,
@@ -143,6 +140,12 @@ impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
     unsafe extern "C" fn get_allocator_id(this: Pointer) -> c_int {
         // SAFETY: `this` is a slot's.
         unsafe { Self::node(this) }.header.id.get().cast_signed()
+    }
+
+    unsafe extern "C" fn get_heap_flags(this: Pointer, flags: *mut c_int) -> *mut c_int {
+        // SAFETY: `this` is a slot's, and the parameter is a C++ reference.
+        unsafe { flags.write(Self::node(this).header.heap_flags.get().cast_signed()) };
+        flags
     }
 
     unsafe extern "C" fn get_heap_capacity(this: Pointer) -> usize {
@@ -285,10 +288,4 @@ extern "C" fn minus_one(_: Pointer) -> c_int {
 
 extern "C" fn never(_: Pointer, _: Pointer) -> bool {
     false
-}
-
-unsafe extern "C" fn get_heap_flags(_: Pointer, flags: *mut c_int) -> *mut c_int {
-    // SAFETY: the parameter is a C++ reference.
-    unsafe { flags.write(HEAP_FLAGS) };
-    flags
 }

@@ -9,7 +9,7 @@ use core::ptr::NonNull;
 
 use intrusive_collections::{LinkedListAtomicLink, RBTreeAtomicLink};
 
-use crate::abi::vth_mt_vtable;
+use crate::abi::{VTH_DEFAULT_HEAP_FLAGS, vth_mt_vtable};
 use crate::allocator::{Align, Allocator};
 use crate::base::records;
 use crate::base::sync::atomic::AtomicUsize;
@@ -27,6 +27,7 @@ pub struct Header {
     node: NonNull<Node<dyn Allocator>>,
     pub mt_table: &'static vth_mt_vtable,
     pub id: Field<u32>,
+    pub heap_flags: Field<u32>,
     /// Set for the process-wide heap.
     pub permanent: Field<bool>,
     leases: AtomicUsize,
@@ -89,6 +90,7 @@ impl<A: Allocator> EmptyNode<A> {
             node,
             mt_table,
             id: Field::default(),
+            heap_flags: Field::default(),
             permanent: Field::default(),
             leases: AtomicUsize::new(0),
             mutex: RecursiveMutex::default(),
@@ -98,6 +100,7 @@ impl<A: Allocator> EmptyNode<A> {
             ended: Default::default(),
             fate: Fate::default(),
         };
+        header.heap_flags.set(VTH_DEFAULT_HEAP_FLAGS);
         // SAFETY: the record was taken for this type, and nothing else knows of it.
         unsafe { node.write(Node { header, allocator }) };
         Handle(node.cast())

@@ -17,6 +17,7 @@ SCENARIO(bad_arguments_get_a_status) {
     NULL_HANDLE(vth_destroy(nullptr));
     NULL_HANDLE(vth_get_stats(nullptr, &stats));
     NULL_HANDLE(vth_set_id(nullptr, 1));
+    NULL_HANDLE(vth_set_heap_flags(nullptr, 1));
     NULL_HANDLE(vth_arena_new(nullptr, &out));
     NULL_HANDLE(vth_arena_reset(nullptr));
     NULL_HANDLE(vth_debug_new(nullptr, nullptr, &out));

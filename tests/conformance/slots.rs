@@ -74,6 +74,11 @@ fn the_constant_slots_give_their_constants() {
         let (blocks, mut flags) = (one_of_each_size(tally, client), 0);
         assert_eq!(slot!(client.unk0x10()), -1);
         assert_eq!((slot!(client.get_heap_flags(&mut flags)), flags), (&raw mut flags, 0x3B));
+        for chosen in [0x7B, 0, 0x3B] {
+            assert_eq!(call!(client.vth_set_heap_flags(chosen)), VTH_OK);
+            slot!(client.get_heap_flags(&mut flags));
+            assert_eq!(flags.cast_unsigned(), chosen);
+        }
         slot!(client.unk0x70());
         assert_eq!(slot!(client.unk0xA0()), client.face.is_game());
         assert!(!slot!(client.unk0xB0(ptr::null_mut())));

@@ -12,7 +12,7 @@ use crate::{exports, systems};
 const SIZE_LIMIT: u64 = 400 << 10;
 
 /// The functions that vtheap.h declares, sorted.
-fn declared_functions() -> Vec<String> {
+pub fn declared_functions() -> Vec<String> {
     let header = fs::read_to_string(in_checkout("include/vtheap.h")).unwrap();
     let declarations = header.lines().filter(|line| line.starts_with(char::is_lowercase));
     let names = declarations.filter_map(|line| line.split_once('(')?.0.rsplit([' ', '*']).next());

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use crate::binaries::declared_functions;
+use crate::exports;
 use crate::native::{self, Run, Toolchain, cache_dir, cargo, in_checkout};
 
 #[test]
@@ -23,26 +25,44 @@ fn the_package_builds_and_has_the_cmake_files() {
     }
 }
 
+/// One test, so that one build of the dependencies serves every step.
 #[test]
-fn a_git_dependent_runs_and_compiles_no_test_tools() {
+fn a_git_dependent_compiles_no_test_tools_and_exports_only_what_it_asks_for() {
     if !Toolchain::Default.is_chosen() || !native::require("git", "depending on the crate by git URL") {
         return;
     }
     let project = tempfile::tempdir().unwrap();
     let manifest = format!(
         "package = {{ name = 'dependent', edition = '2024' }}\n\
+         lib = {{ name = 'plugin', path = 'plugin.rs', crate-type = ['cdylib'] }}\n\
          bin = [{{ name = 'dependent', path = 'main.rs' }}]\n\
          dependencies.vtheap.git = '{}'",
         crate::git_url("cargo.git")
     );
     fs::write(project.path().join("Cargo.toml"), manifest).unwrap();
-    fs::copy(in_checkout("tests-c/consumer/main.rs"), project.path().join("main.rs")).unwrap();
+    for file in ["main.rs", "plugin.rs"] {
+        fs::copy(in_checkout("tests-c/consumer").join(file), project.path().join(file)).unwrap();
+    }
+    let run = |arguments: &[&str]| {
+        // With no C compiler for `cc` to call, compiling the harness would fail.
+        let mut run = cargo();
+        run.args(arguments).args(["--color=never", "--target-dir=target"]);
+        run.envs([("CC", "false"), ("CXX", "false"), ("CARGO_TERM_QUIET", "false")]);
+        run.current_dir(&project).succeed()
+    };
+    let exported = |file| exports(&project.path().join("target/debug").join(file));
 
-    // With no C compiler for `cc` to call, compiling the harness would fail.
-    let mut run = cargo();
-    run.args(["run", "--color=never", "--target-dir=target"]).envs([("CC", "false"), ("CXX", "false")]);
-    let outcome = run.env("CARGO_TERM_QUIET", "false").current_dir(&project).succeed();
+    let outcome = run(&["run"]);
     assert_eq!(outcome.stdout, "owned: true\n");
     let compiled = |name| outcome.stderr.contains(&format!("Compiling {name} v"));
     assert!(compiled("vtheap") && !compiled("cbindgen") && !compiled("cc"), "{outcome}");
+
+    run(&["build", "--lib"]);
+    assert_eq!(exported("libplugin.so"), ["plugin_allocator"]);
+    run(&["build", "--lib", "--features=vtheap/export"]);
+    assert_eq!(exported("libplugin.so")[1..], declared_functions());
+
+    // Built for its own sake, the crate is the C library.
+    run(&["build", "--manifest-path", in_checkout("Cargo.toml").to_str().unwrap()]);
+    assert_eq!(exported("libvtheap.so"), declared_functions());
 }
