@@ -30,7 +30,7 @@ typedef struct vth_allocator vth_allocator;
 /** Default options, to be changed field by field. */
 #define VTH_HEAP_OPTIONS_INIT {sizeof(vth_heap_options), 0, NULL, 0, NULL, false}
 #define VTH_MT_OPTIONS_INIT {sizeof(vth_mt_options), false, false}
-#define VTH_DEBUG_OPTIONS_INIT {sizeof(vth_debug_options), 0, false, false}
+#define VTH_DEBUG_OPTIONS_INIT {sizeof(vth_debug_options), 0, false, false, 0}
 #define VTH_STATS_INIT {sizeof(vth_stats), 0, 0, 0, 0, 0}
 
 /**
@@ -144,6 +144,11 @@ typedef struct vth_debug_options {
    * Gives modules and offsets alone, and so reads no debug information and starts no `addr2line`.
    */
   bool skip_symbols;
+  /**
+   * Any value but 0 records no call stacks, which is several times faster. Reports then give a block's
+   * address and size alone.
+   */
+  size_t skip_stacks;
 } vth_debug_options;
 
 /**
@@ -652,7 +657,7 @@ bool vth_free_if_ours(void *block);
  * reports where each block was allocated. `inner` is borrowed, and must be destroyed after it.
  *
  * `vth_destroy` checks it a last time, and returns `VTH_CORRUPT` if that finds damage.
- * With `VTHEAP_DEBUG=1` in the environment, every heap is such an allocator already.
+ * With `VTHEAP_DEBUG=1` or `VTHEAP_DEBUG=guards` in the environment, every heap is such an allocator already.
  */
 vth_status vth_debug_new(struct vth_allocator *inner,
                          const struct vth_debug_options *options,

@@ -25,7 +25,10 @@ fn passes(command: &mut Command) {
 #[track_caller]
 fn passes_with_and_without_debugging(command: &mut Command) {
     passes(command);
-    passes(command.env("VTHEAP_DEBUG", "1"));
+    let outcome = command.env("VTHEAP_DEBUG", "1").succeed();
+    // Globals that are never freed are listed at exit.
+    let mut reports = outcome.stderr.lines().filter(|line| !line.starts_with("  "));
+    assert!(outcome.stdout == "passed\n" && reports.all(|line| line.ends_with(", at exit")), "{outcome}");
 }
 
 #[track_caller]

@@ -27,9 +27,6 @@ static void wrappers(const Table& table, Load load) {
     row("pair: second is foreign", churn_second(load, mixed), "malloc as DLAllocator", host);
     row("takeover", churn(load, takeover), "heap", dl(heap));
     row("takeover: retired", churn(load, dl(retired)), "malloc as DLAllocator", host);
-    Load brief = load;
-    brief.steps /= 100;
-    row("debug", churn(brief, dl(make(vth_debug_new, heap, nullptr))), "heap", dl(heap));
 }
 
 // The slowest thread's time.
@@ -39,6 +36,23 @@ static Timing together(int threads, Timing timing) {
         in_threads(threads, [&](int thread) { times[thread] = Timing(timing)(); });
         return *std::max_element(times.begin(), times.end());
     };
+}
+
+static void debugging(const Table& table, Load load, int threads = 1) {
+    load.steps /= load.most > 4096 ? 100 : 10;
+    auto row = [&](std::string name, size_t skip_stacks, size_t quarantine_bytes) {
+        vth_debug_options options = VTH_DEBUG_OPTIONS_INIT;
+        options.skip_stacks = skip_stacks;
+        options.quarantine_bytes = quarantine_bytes;
+        vth_allocator* heap = make_heap();
+        auto timing = [&](vth_allocator* allocator) {
+            return threads > 1 ? together(threads, churn(load, dl(allocator))) : churn(load, dl(allocator));
+        };
+        table.row(name + ", " + load.name, timing(make(vth_debug_new, heap, &options)), "heap", timing(make_heap()));
+    };
+    row("debug: stacks", 0, 0);
+    row("debug: guards and quarantine", 1, 0);
+    row("debug: guards alone", 1, 1);
 }
 
 static void tables(const Table& table, Load load, int threads = 1) {
@@ -87,6 +101,8 @@ int main(int argc, char** argv) {
     // glibc and libstdc++ skip their locks until a process has had a second thread, which any host has.
     std::thread([] {}).join();
     for (Load load : {temporaries, small_blocks, large_blocks}) wrappers(table, load);
+    for (Load load : {temporaries, small_blocks, large_blocks}) debugging(table, load);
+    debugging(table, {"two threads", 4'000, 16, 1024, 2'000'000}, 2);
     tables(table, temporaries);
     tables(table, {"1,000 live", 1'000, 16, 256, 1'000'000});
     tables(table, {"1,000,000 live", 1'000'000, 16, 256, 300'000});

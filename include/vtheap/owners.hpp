@@ -105,9 +105,6 @@ class debug : public owner {
 public:
     explicit debug(ref inner, const vth_debug_options &options = VTH_DEBUG_OPTIONS_INIT) noexcept
         : owner(vth_debug_new, inner.get(), &options) {}
-
-    vth_status check() noexcept { return vth_debug_check(handle_); }
-    vth_status write_folded(const char *path) noexcept { return vth_debug_write_folded(handle_, path); }
 };
 
 } // namespace vth

@@ -62,6 +62,10 @@ public:
         return detail::typed_dl<Interface, Bases...>(handle_, VTH_DL_GAME);
     }
 
+    /// For a debug allocator, which any heap is under `VTHEAP_DEBUG`. Others give `VTH_WRONG_KIND`.
+    vth_status check() const noexcept { return vth_debug_check(handle_); }
+    vth_status write_folded(const char *path) const noexcept { return vth_debug_write_folded(handle_, path); }
+
     /// Makes the allocator outlast its owner. `destroy()` still destroys it.
     void keep() const noexcept { vth_keep(handle_); }
 

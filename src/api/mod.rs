@@ -13,7 +13,7 @@ mod owned;
 mod allocator;
 
 pub use allocator::{Allocator, DlLayout};
-pub use debug::{DebugAllocator, DebugOptions};
+pub use debug::{DebugAllocator, DebugOptions, skip_frames};
 pub use global::{DefaultHeap, Global};
 pub use kinds::*;
 pub use lookup::{Owner, allocator_of};

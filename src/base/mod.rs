@@ -2,7 +2,9 @@
 
 pub mod stacks;
 
+pub mod budget;
 pub mod collections;
+pub mod index;
 pub mod per_thread;
 pub mod records;
 pub mod report;

@@ -23,13 +23,22 @@ pub(super) unsafe fn handle(allocator: *const vth_allocator) -> Result<Handle, E
 
 /// Reads a struct that opens with its `struct_size`. `T` must be valid when zeroed, which null stands for.
 pub(super) unsafe fn read_sized<T>(sized: *const T) -> Result<T, Error> {
-    // SAFETY: the caller passes null or a struct of the size that it states.
+    // SAFETY: the contract is the same.
+    unsafe { read_grown(sized, &[]) }
+}
+
+/// As [`read_sized`], for a struct that had other sizes in earlier releases. Fields that it lacked are zero.
+pub(super) unsafe fn read_grown<T>(sized: *const T, older_sizes: &[usize]) -> Result<T, Error> {
+    let mut value = core::mem::MaybeUninit::<T>::zeroed();
+    // SAFETY: the caller passes null or a struct of the size that it states, which is at most that of `T`.
     unsafe {
-        match sized.cast::<usize>().as_ref() {
-            None => Ok(core::mem::zeroed()),
-            Some(&size) if size == size_of::<T>() => Ok(sized.read()),
-            Some(_) => Err(Error(VTH_BAD_STRUCT_SIZE)),
+        if let Some(&size) = sized.cast::<usize>().as_ref() {
+            if size != size_of::<T>() && !older_sizes.contains(&size) {
+                return Err(Error(VTH_BAD_STRUCT_SIZE));
+            }
+            value.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(sized.cast(), size);
         }
+        Ok(value.assume_init())
     }
 }
 

@@ -1,9 +1,10 @@
 //! The debug allocator.
 
 use core::ffi::{CStr, c_char};
+use core::mem::offset_of;
 use core::num::NonZero;
 
-use super::boundary::{handle, output, read_sized, vth_allocator};
+use super::boundary::{handle, output, read_grown, vth_allocator};
 use super::{blocks, tables};
 use crate::abi::status::{
     Error, VTH_NO_MEMORY, VTH_NULL_OUTPUT, VTH_WRITE_FAILED, VTH_WRONG_KIND, status_of, vth_status,
@@ -26,6 +27,9 @@ pub struct vth_debug_options {
     pub always_guard: bool,
     /// Gives modules and offsets alone, and so reads no debug information and starts no `addr2line`.
     pub skip_symbols: bool,
+    /// Any value but 0 records no call stacks, which is several times faster. Reports then give a block's
+    /// address and size alone.
+    pub skip_stacks: usize,
 }
 
 /// Has the C calls that allocate or free left out of stacks. Each call that may start recording them does this.
@@ -40,7 +44,7 @@ pub(super) fn note_entries() {
 /// reports where each block was allocated. `inner` is borrowed, and must be destroyed after it.
 ///
 /// `vth_destroy` checks it a last time, and returns `VTH_CORRUPT` if that finds damage.
-/// With `VTHEAP_DEBUG=1` in the environment, every heap is such an allocator already.
+/// With `VTHEAP_DEBUG=1` or `VTHEAP_DEBUG=guards` in the environment, every heap is such an allocator already.
 #[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_debug_new(
     inner: *mut vth_allocator,
@@ -51,11 +55,13 @@ pub unsafe extern "C" fn vth_debug_new(
     // SAFETY: the pointers are as this module's contract says.
     unsafe {
         output(out, || {
-            let vth_debug_options { quarantine_bytes, always_guard, skip_symbols, .. } = read_sized(options)?;
+            let vth_debug_options { quarantine_bytes, always_guard, skip_symbols, skip_stacks, .. } =
+                read_grown(options, &[offset_of!(vth_debug_options, skip_stacks)])?;
             let options = debug::Options {
                 quarantine_bytes: NonZero::new(quarantine_bytes),
                 always_guard,
                 skip_symbols,
+                skip_stacks: skip_stacks != 0,
             };
             create::debug(handle(inner)?, options).map(Handle::as_ptr)
         })

@@ -43,7 +43,7 @@ pub fn debug(inner: Handle, options: debug::Options) -> Result<Handle, Error> {
 }
 
 fn new_debug(inner: debug::Inner, options: debug::Options, pin: Pin) -> Result<Handle, Error> {
-    let handle = Vacancy::new(pin)?.publish(Debug::new(inner, options));
+    let handle = Vacancy::new(pin)?.publish(Debug::new(inner, options)?);
     handle.downcast::<Debug>().inspect(|debug| debug.set_handle(handle));
     Ok(handle)
 }
@@ -65,14 +65,17 @@ fn digest(options: &heap::Options) -> u64 {
 
 /// A heap, inside a debug allocator if the environment asks for that.
 fn users_heap(options: &heap::Options, pin: Pin) -> Result<Handle, Error> {
-    if !os::backtrace::is_switched_on(c"VTHEAP_DEBUG") {
-        return new_heap(options, pin);
-    }
+    let skip_stacks = match os::backtrace::variable(c"VTHEAP_DEBUG", &mut [0; 8]) {
+        Some(b"1") => false,
+        Some(b"guards") => true,
+        _ => return new_heap(options, pin),
+    };
     // Guards need not count against a capacity, but they do take up a region.
     let lifted = options.capacity.filter(|_| options.region.is_none());
     let capacity = options.capacity.filter(|_| lifted.is_none());
     let heap = new_heap(&heap::Options { capacity, ..*options }, pin)?;
-    let debug = new_debug(debug::Inner::Own(heap, lifted), debug::Options::default(), pin);
+    let debug =
+        new_debug(debug::Inner::Own(heap, lifted), debug::Options { skip_stacks, ..Default::default() }, pin);
     match debug {
         Ok(debug) if options.keep_readable => debug.keep_readable(),
         Ok(_) => {}

@@ -87,3 +87,10 @@ pub fn map(size: usize) -> Option<NonNull<u8>> {
     }
     Some(start)
 }
+
+/// Asks the processor for the cache line at any address.
+#[inline(always)]
+pub fn prefetch<T>(address: *const T) {
+    // SAFETY: every x86-64 has the instruction, and it never faults.
+    unsafe { core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(address.cast()) }
+}

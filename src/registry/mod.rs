@@ -13,6 +13,7 @@ use crate::base::{records, stacks};
 use crate::handle::{Handle, Header};
 use crate::heap;
 use crate::os::{self, ModulePin, Stage};
+use crate::wrapper::debug::Debug;
 use ended::EndedHeaps;
 pub use ended::reuse_heap;
 pub use release::release;
@@ -190,9 +191,9 @@ unsafe fn remove(handle: Handle) -> Result<(), Error> {
         }
         registry.ended.remove(handle);
         drop(registry);
-        let result = handle.dispose();
+        let (result, own_heap) = (handle.dispose(), handle.downcast().and_then(Debug::own_heap));
         handle.free();
-        result
+        result.and(own_heap.map_or(Ok(()), |heap| remove(heap)))
     };
     count_out();
     result
@@ -200,5 +201,10 @@ unsafe fn remove(handle: Handle) -> Result<(), Error> {
 
 fn unload() {
     release::finish_waiting();
+    // These are never destroyed, so this is their last check.
+    let is_due = |handle: &Handle| handle.header().permanent.get() && handle.downcast::<Debug>().is_some();
+    for handle in (0..).map_while(|index| REGISTRY.lock().newest_first().filter(is_due).nth(index)) {
+        handle.downcast().inspect(|debug| Debug::report_at_exit(debug));
+    }
     REGISTRY.lock().give_back_if_unloading();
 }

@@ -51,13 +51,14 @@ pub(super) fn finish_waiting() {
 pub(super) unsafe fn finish(handle: Handle) -> Result<(), Error> {
     let ((blocks, bytes), kept) = (unfreed(&*handle), handle.header().fate.kept.get());
     if blocks > 0 {
+        handle.downcast::<Debug>().inspect(|debug| _ = debug.check());
         if !counts_foreign_blocks(&*handle) {
             let name = Name(handle);
             let text = format_args!(
                 "{name} went out of scope with {blocks} live block(s), {bytes} bytes: it stays usable"
             );
             match handle.downcast::<Debug>() {
-                Some(debug) => debug.tell_leaks(&text),
+                Some(debug) => debug.report_leaks(&text),
                 None => report::send(VTH_REPORT_LEAK, ptr::null(), text),
             }
         }

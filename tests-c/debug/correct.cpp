@@ -1,5 +1,6 @@
 // Programs that must end the same way on a heap, on a debug allocator around it, and under VTHEAP_DEBUG=1:
 // `correct CASE plain|wrapped`.
+#include <algorithm>
 #include <atomic>
 #include <vector>
 
@@ -174,6 +175,63 @@ static void bounded_quarantine() {
     CHECK(stats_of(heap).live_blocks == 0 && vth_destroy(heap) == VTH_IN_USE);
 }
 
+// Threads that have ended leave the whole quarantine to the one that still frees.
+static void shared_quarantine() {
+    vth_debug_options options = VTH_DEBUG_OPTIONS_INIT;
+    options.quarantine_bytes = MIB;
+    vth_allocator *heap = new_heap(), *debug = new_debug(heap, options);
+    test_thread threads[8];
+    stop = true;
+    for (test_thread &thread : threads) thread = thread_start(churn, debug);
+    for (test_thread thread : threads) thread_join(thread);
+    for (auto &block : exchange) vth_free(debug, block);
+    CHECK(stats_of(debug).live_blocks == 0 && stats_of(heap).live_bytes <= MIB + MIB / 4);
+    for (int round = 0; round < 1000; round++) vth_free(debug, vth_alloc(debug, 10000));
+    CHECK(stats_of(heap).live_bytes > MIB / 10 * 9 && vth_destroy(debug) == VTH_OK && vth_destroy(heap) == VTH_OK);
+}
+
+// A table that knows its blocks, as `malloc` does not.
+static void *table_blocks[200];
+static const vth_mt_vtable strict_table = {
+    [](void *, size_t size) { return *std::find(table_blocks, std::end(table_blocks), nullptr) = malloc(size); },
+    nullptr,
+    [](void *, void *block) {
+        void **known = std::find(table_blocks, std::end(table_blocks), block);
+        CHECK(known != std::end(table_blocks));
+        free(std::exchange(*known, nullptr));
+    },
+    nullptr};
+
+static void double_free_after_the_quarantine() {
+    for (bool debug_is_previous : {false, true}) {
+        vth_allocator *table = nullptr, *takeover = nullptr;
+        CHECK(vth_from_mt({&strict_table, nullptr}, nullptr, &table) == VTH_OK);
+        vth_allocator *previous = debug_is_previous ? new_debug(table) : table;
+        CHECK(vth_takeover_new(new_heap(), previous, &takeover) == VTH_OK && vth_takeover_retire(takeover) == VTH_OK);
+        vth_allocator *outer = debug_is_previous ? takeover : new_debug(takeover);
+        void *older = strict_table.alloc(nullptr, 100), *blocks[100];
+        for (void *&block : blocks) block = checked(vth_alloc(outer, 100));
+        for (void *block : blocks) vth_free(outer, block);
+        vth_trim(outer);
+        for (void *block : blocks) {
+            vth_free(outer, block);
+            CHECK(reported(VTH_REPORT_DOUBLE_FREE));
+            CHECK(!vth_realloc(outer, block, 10) && reported(VTH_REPORT_DOUBLE_FREE));
+        }
+        vth_free(outer, older);
+        CHECK(std::count(table_blocks, std::end(table_blocks), nullptr) == 200);
+    }
+}
+
+static void options_of_the_first_release() {
+    vth_debug_options options = VTH_DEBUG_OPTIONS_INIT;
+    options.struct_size = offsetof(vth_debug_options, skip_stacks);
+    options.quarantine_bytes = 1;
+    vth_allocator *heap = new_heap(), *debug = new_debug(heap, options);
+    vth_free(debug, checked(vth_alloc(debug, 10)));
+    CHECK(stats_of(heap).live_blocks == 0);
+}
+
 static void guards_give_way_unless_told_not_to() {
     for (bool always : {false, true}) {
         vth_debug_options options = VTH_DEBUG_OPTIONS_INIT;
@@ -234,6 +292,8 @@ int main(int, char **argv) {
     run_case(argv[1], {CASE(handles_and_statuses), CASE(exact_counters), CASE(capacity), CASE(region),
                        CASE(region_in_a_block), CASE(freed_memory_is_readable), CASE(threads_and_fork),
                        CASE(bounded_quarantine), CASE(guards_give_way_unless_told_not_to),
-                       CASE(second_slots_of_a_pair), CASE(blocks_older_than_a_takeover), CASE(bad_arguments)});
+                       CASE(second_slots_of_a_pair), CASE(blocks_older_than_a_takeover), CASE(bad_arguments),
+                       CASE(shared_quarantine), CASE(double_free_after_the_quarantine),
+                       CASE(options_of_the_first_release)});
     CHECK(reports == 0);
 }

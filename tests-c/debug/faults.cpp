@@ -155,6 +155,37 @@ static void out_of_scope() {
     game::make_name(10);
 }
 
+static void overrun_out_of_scope() {
+    vth::owner owner(debug);
+    poke(shown(game::make_name(10)), 10);
+}
+
+static void late_write_from_another_thread() {
+    thread_join(thread_start([](void *) { poke(freed_name(), 4); }, nullptr));
+    ends_with(VTH_CORRUPT);
+}
+
+// These two cases run under VTHEAP_DEBUG alone.
+static void at_exit() {
+    static struct global {
+        void *block = vth_alloc(vth_default(), 77);
+        ~global() { vth_free(vth_default(), block); }
+    } freed_after_main;
+    debug = vth_default();
+    poke(game::make_name(10), 10);
+    game::make_mesh();
+}
+
+static void heap_object() {
+    vth::heap heap("scene");
+    debug = heap.get();
+    char *name = shown(game::make_name(10));
+    CHECK(heap.check() == VTH_OK && heap.write_folded(file) == VTH_OK);
+    poke(name, 10);
+    CHECK(heap.check() == VTH_CORRUPT && vth::default_heap().check() == VTH_OK);
+    game::drop_name(name);
+}
+
 // Each way in leaks a block from a line of its own.
 static void every_face() {
     auto *dl = static_cast<vth::DLAllocator *>(vth_as_dl(debug, VTH_DL_NATIVE));
@@ -228,6 +259,8 @@ int main(int, char **argv) {
                        CASE(late_write_on_free), CASE(late_write_at_destroy), CASE(late_write_in_a_game),
                        CASE(write_after_realloc), CASE(double_free), CASE(double_free_after_trim),
                        CASE(interior_pointer), CASE(foreign_pointer), CASE(leaks), CASE(every_face),
-                       CASE(container), CASE(out_of_scope), CASE(folded), CASE(helpers), CASE(unusual_frames)});
+                       CASE(container), CASE(out_of_scope), CASE(overrun_out_of_scope), CASE(at_exit),
+                       CASE(late_write_from_another_thread), CASE(heap_object), CASE(folded),
+                       CASE(helpers), CASE(unusual_frames)});
     CHECK(debug);
 }

@@ -8,6 +8,8 @@ use vtheap::capi::{VTH_OK, VTH_WRONG_KIND, vth_debug_check, vth_default};
 use crate::native::{Link, Run, Toolchain, in_checkout, require, toolchains};
 use crate::{compile, has_lines, marked, run, sites};
 
+const AT_EXIT: &str = ", at exit";
+
 /// Each setting is how the case gets its allocator, and whether `VTHEAP_DEBUG` is on.
 fn check(case: &str, settings: &[(&str, bool)]) {
     // The two compilers of one system would run the same code of ours.
@@ -32,7 +34,7 @@ cases!([("plain", false), ("plain", true), ("wrapped", false)] =>
     handles_and_statuses exact_counters capacity region region_in_a_block freed_memory_is_readable threads_and_fork);
 cases!([("plain", false), ("plain", true)] =>
     bounded_quarantine guards_give_way_unless_told_not_to second_slots_of_a_pair blocks_older_than_a_takeover
-    bad_arguments);
+    bad_arguments shared_quarantine double_free_after_the_quarantine options_of_the_first_release);
 
 #[test]
 fn it_serves_as_malloc() {
@@ -46,7 +48,8 @@ fn it_serves_as_malloc() {
     assert_eq!(report.matches("heap \"default\" found a write after free").count(), 2000);
     if has_lines(toolchain) {
         let line = &marked("preloaded.cpp", "new")[0];
-        assert!(sites(&report, "allocated in:").iter().all(|site| site.ends_with(line)), "{report:.2000}");
+        let report = report.split(AT_EXIT).next().unwrap();
+        assert!(sites(report, "allocated in:").iter().all(|site| site.ends_with(line)), "{report:.2000}");
     }
 
     if require("git", "a run on the preloaded debug allocator") {
@@ -55,7 +58,13 @@ fn it_serves_as_malloc() {
         let script = in_checkout("tests-c/preload/history.sh");
         let expected = plain.arg(&script).current_dir(&dirs[0]).succeed();
         let outcome = debugged(preloaded.arg(&script).current_dir(&dirs[1]));
-        assert_eq!((outcome.stdout, outcome.stderr), (expected.stdout, expected.stderr));
+        assert_eq!(outcome.stdout, expected.stdout);
+        // Each program ends with a list of what it did not free.
+        let is_listed = |line: &&str| line.starts_with("  ") || line.ends_with(AT_EXIT);
+        assert!(
+            outcome.stderr.lines().filter(|line| !is_listed(line)).eq(expected.stderr.lines()),
+            "{outcome}"
+        );
     }
 }
 

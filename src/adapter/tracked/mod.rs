@@ -3,8 +3,6 @@
 //! The records lie apart from the blocks, in mappings of their own, so no query reads the supplier's memory.
 //! A block leaves the index before the supplier gets it back, as another thread may be given it at once.
 
-mod index;
-mod radix;
 mod tally;
 #[cfg(test)]
 mod tests;
@@ -13,12 +11,11 @@ use core::ptr::NonNull;
 
 use crate::abi::status::{Error, VTH_LEAK, VTH_NO_MEMORY};
 use crate::allocator::{Align, Allocator, Claim, Origin, Route, Routing, Stats};
+pub use crate::base::index::Supplied;
+use crate::base::index::{Index, Reserve};
 use crate::base::report::{
     self, VTH_REPORT_DOUBLE_FREE, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_INTERIOR_POINTER, vth_report_kind,
 };
-use index::Index;
-pub use index::Supplied;
-use radix::Reserve;
 use tally::Tallies;
 
 /// Where a [`Tracked`] gets its memory. Sizes are from 1 to [`Supplied::LARGEST`].
@@ -253,7 +250,7 @@ unsafe impl<S: Supplier> Allocator for Tracked<S> {
         if blocks > 0 {
             report::leak(&S::NAME, blocks, bytes);
             // SAFETY: the caller gives up every block.
-            self.index.for_each(&|block| unsafe { self.supplier.free(block) });
+            self.index.for_each(&mut |block| unsafe { self.supplier.free(block) });
         }
         // SAFETY: every block is freed, and the caller makes no more calls.
         unsafe { self.supplier.close() }?;

@@ -2,7 +2,7 @@
 //!
 //! Threads that find no tally free share one, at the price of locked instructions.
 
-use super::radix::Reserve;
+use crate::base::index::Reserve;
 use crate::base::per_thread::PerThread;
 use crate::base::sync::Field;
 use crate::base::sync::atomic::AtomicUsize;

@@ -48,7 +48,7 @@ fn the_index_agrees_with_a_sorted_map_at_every_tier_boundary() {
         }
     }
     let live = core::cell::RefCell::new(live);
-    index.for_each(&|block| assert_eq!(live.borrow_mut().remove(&record(block).0), Some(record(block))));
+    index.for_each(&mut |block| assert_eq!(live.borrow_mut().remove(&record(block).0), Some(record(block))));
     assert!(live.borrow().is_empty());
 }
 

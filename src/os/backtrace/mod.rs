@@ -50,8 +50,3 @@ pub struct Identity {
 pub fn fingerprint(value: impl Hash) -> u64 {
     foldhash::quality::FixedState::with_seed(0).hash_one(value)
 }
-
-/// Whether an environment variable is `1`.
-pub fn is_switched_on(name: &core::ffi::CStr) -> bool {
-    variable(name, &mut [0]) == Some(b"1")
-}

@@ -10,17 +10,19 @@ use crate::base::report::{
 use crate::base::stacks::StackId;
 use crate::os::backtrace::fingerprint;
 
-const GUARD: usize = 32;
+pub const GUARD: usize = 32;
 /// Alignment may leave far more room in front of a block than is worth touching.
 const LONGEST_GUARD: usize = 4096;
 /// The most that guards add to a block of the usual alignment.
 pub const USUAL_GUARDS: usize = 2 * GUARD + Align::MIN.bytes();
+/// No two blocks start closer than this.
+pub const SPACING: usize = 2 * GUARD;
 const GUARD_BYTE: u8 = 0xFD;
 const FREED_BYTE: u8 = 0xDD;
 
-/// The room in front of a block: a power of two, or none for a block without guards.
+/// The room in front of a block, as a power of two. 0 is a block without guards.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Guards(u8);
+pub struct Guards(pub u8);
 
 impl Guards {
     pub const NONE: Self = Self(0);
@@ -33,22 +35,23 @@ impl Guards {
         self.front().is_multiple_of(align.bytes())
     }
 
-    fn front(self) -> usize {
+    pub fn front(self) -> usize {
         (1 << self.0) & !1
     }
 
-    /// What to ask of the inner allocator.
-    pub fn around(self, size: usize) -> Option<usize> {
+    /// What to ask of the inner allocator for a size that the table can hold.
+    pub fn around(self, size: usize) -> usize {
         if self == Self::NONE {
-            return Some(size);
+            size
+        } else {
+            self.front() + size.next_multiple_of(Align::MIN.bytes()) + GUARD
         }
-        size.checked_next_multiple_of(Align::MIN.bytes())?.checked_add(self.front() + GUARD)
     }
 
     /// The most that they take from the inner allocator, which may round up by a quarter, or to whole pages.
     pub fn cost(self, size: usize) -> usize {
-        let rounded = |total: usize| total.saturating_add((total / 4).min(64 << 10));
-        self.around(size).filter(|_| self != Self::NONE).map_or(0, |total| rounded(total) - size)
+        let total = self.around(size);
+        if self == Self::NONE { 0 } else { total + (total / 4).min(64 << 10) - size }
     }
 }
 
@@ -59,13 +62,15 @@ pub enum State {
     Filled,
     /// Freed, and left as it was for a host that still reads it.
     Summed,
+    /// Freed, and given back to the inner allocator without a stay in the quarantine.
+    Released,
 }
 
 /// Kept apart from the block, where no overrun can reach it.
 #[derive(Clone, Copy)]
 pub struct Block {
-    /// What the inner allocator gave.
-    pub base: NonNull<u8>,
+    /// What the user was given.
+    pub start: NonNull<u8>,
     pub size: usize,
     pub guards: Guards,
     pub state: State,
@@ -88,26 +93,28 @@ pub struct Damage {
     pub offset: Option<isize>,
 }
 
-impl Block {
-    pub fn start(&self) -> NonNull<u8> {
-        // SAFETY: the inner block is at least this long.
-        unsafe { self.base.add(self.guards.front()) }
-    }
+/// The unit in which patterns are written and compared.
+type Lane = u128;
+const LANE: usize = size_of::<Lane>();
+const GUARD_LANE: Lane = Lane::from_ne_bytes([GUARD_BYTE; _]);
+const FREED_LANE: Lane = Lane::from_ne_bytes([FREED_BYTE; _]);
 
-    pub fn holds(&self, address: *const u8) -> bool {
-        address.addr().wrapping_sub(self.start().addr().get()) < self.size
+impl Block {
+    /// What the inner allocator gave.
+    pub fn base(&self) -> *mut u8 {
+        self.start.as_ptr().wrapping_sub(self.guards.front())
     }
 
     /// Its length with its guards.
     pub fn extent(&self) -> usize {
-        self.guards.around(self.size).unwrap_or(self.size)
+        self.guards.around(self.size)
     }
 
     /// # Safety
     /// The inner block is live, and nothing else uses this part of it.
     unsafe fn part<'a>(&self, offset: isize, length: usize) -> &'a mut [u8] {
         // SAFETY: each caller stays within the inner block.
-        unsafe { slice::from_raw_parts_mut(self.start().offset(offset).as_ptr(), length) }
+        unsafe { slice::from_raw_parts_mut(self.start.offset(offset).as_ptr(), length) }
     }
 
     /// The offset and length of the guard behind it and of the one in front.
@@ -116,27 +123,71 @@ impl Block {
         [(self.size as isize, self.extent() - front - self.size), (-(guarded as isize), guarded)]
     }
 
+    /// Five lanes that cover the usual guards, whose lengths then need no loop and no branch.
+    #[inline(always)]
+    fn guard_lanes(&self) -> Option<[*mut Lane; 5]> {
+        let (base, end) = (self.base(), self.start.as_ptr().wrapping_add(self.size));
+        let last = base.wrapping_add(self.extent() - LANE);
+        let lanes = [base, base.wrapping_add(LANE), end, end.wrapping_add(LANE), last];
+        (self.guards.front() == GUARD).then(|| lanes.map(<*mut u8>::cast))
+    }
+
     /// # Safety
     /// The inner block is live, and no other thread is looking at its guards.
+    #[inline(always)]
     pub unsafe fn guard(&self) {
         // SAFETY: the guards are no part of what the user has.
-        self.guard_parts()
-            .into_iter()
-            .for_each(|(at, length)| unsafe { self.part(at, length) }.fill(GUARD_BYTE));
+        unsafe {
+            match self.guard_lanes() {
+                Some(lanes) => lanes.into_iter().for_each(|lane| lane.write_unaligned(GUARD_LANE)),
+                None => {
+                    self.guard_parts().into_iter().for_each(|(at, size)| self.part(at, size).fill(GUARD_BYTE))
+                }
+            }
+        }
     }
 
     /// Makes any later write to it show.
     ///
     /// # Safety
     /// As for [`Block::guard`], and the user has given it up.
-    pub unsafe fn seal(&mut self, state: State) {
+    #[inline(always)]
+    pub unsafe fn seal(&mut self) {
         // SAFETY: the user has given it up.
-        let contents = unsafe { self.part(0, self.size) };
-        self.state = state;
-        match state {
-            State::Live => {}
-            State::Filled => contents.fill(FREED_BYTE),
-            State::Summed => self.checksum = fingerprint(&*contents) as u32,
+        let contents = || unsafe { self.part(0, self.size) };
+        match self.state {
+            State::Live | State::Released => {}
+            State::Filled => contents().fill(FREED_BYTE),
+            State::Summed => self.checksum = fingerprint(&*contents()) as u32,
+        }
+    }
+
+    /// A quick test that writes nothing. If it fails, [`Block::inspect`] has the last word.
+    ///
+    /// # Safety
+    /// The inner block is live.
+    #[inline(always)]
+    pub unsafe fn is_surely_intact(&self) -> bool {
+        let Some(lanes) = self.guard_lanes() else { return false };
+        // SAFETY: the guards are ours, and so are the contents of a block that is not live.
+        unsafe {
+            lanes.into_iter().fold(0, |changed, lane| changed | lane.read_unaligned() ^ GUARD_LANE) == 0
+                && (self.state == State::Live || self.state == State::Filled && self.is_filled())
+        }
+    }
+
+    /// # Safety
+    /// The inner block is live, and has guards.
+    #[inline(always)]
+    unsafe fn is_filled(&self) -> bool {
+        // SAFETY: the block's first lane lies within it and its guard.
+        unsafe {
+            let counted = Lane::MAX >> (8 * LANE.saturating_sub(self.size));
+            let repeated = self.size.saturating_sub(LANE);
+            // Comparing the bytes with themselves, a lane further on, is a fast way to see that all are the same.
+            (self.start.cast::<Lane>().read() ^ FREED_LANE) & counted == 0
+                && slice::from_raw_parts(self.start.as_ptr(), repeated)
+                    == slice::from_raw_parts(self.start.as_ptr().add(LANE), repeated)
         }
     }
 
@@ -144,6 +195,7 @@ impl Block {
     ///
     /// # Safety
     /// As for [`Block::guard`].
+    #[inline(never)]
     pub unsafe fn inspect(&mut self) -> Option<Damage> {
         let [behind, in_front] = self.guard_parts();
         // SAFETY: the guards are ours, and so are the contents of a block that is not live.
@@ -151,6 +203,7 @@ impl Block {
             let changed = |(at, length), byte| Some(at + first_other(self.part(at, length), byte)? as isize);
             let damage = |kind, offset| Damage { kind, offset: Some(offset) };
             let inside = match self.state {
+                State::Released => return None,
                 State::Live => None,
                 State::Filled => changed((0, self.size), FREED_BYTE).map(Some),
                 State::Summed => {
@@ -164,16 +217,13 @@ impl Block {
                     changed(in_front, GUARD_BYTE).map(|offset| damage(VTH_REPORT_UNDERRUN, offset))
                 })?;
             self.guard();
-            if self.state != State::Live {
-                self.seal(self.state);
-            }
+            self.seal();
             Some(found)
         }
     }
 }
 
 fn first_other(bytes: &[u8], expected: u8) -> Option<usize> {
-    // Comparing the bytes with themselves, one further on, is a fast way to see that all are the same.
     let uniform =
         bytes.split_first().is_none_or(|(&first, rest)| first == expected && *rest == bytes[..rest.len()]);
     if uniform { None } else { bytes.iter().position(|&byte| byte != expected) }

@@ -1,13 +1,15 @@
 //! The debug allocator: guards around each block, a quarantine for freed ones, and a call stack for each.
 //!
-//! Every call unwinds the stack and takes one lock. No lock is held while it calls the inner allocator,
-//! the unwinder, the symboliser or a report handler, since any of them may call back in through `malloc`.
+//! An allocation or a free takes the lock of its thread's shard, and none that all threads share. No lock is held
+//! while it calls the inner allocator, the unwinder, the symboliser or a report handler, since any of them may call
+//! back in through `malloc`.
 
-mod lending;
-mod taking_back;
-mod tell;
+mod alloc;
+mod free;
+mod report;
 
-mod books;
+mod quarantine;
+mod table;
 
 mod block;
 
@@ -15,18 +17,18 @@ use core::num::NonZero;
 use core::ops::Deref;
 use core::ptr::NonNull;
 
-use crate::abi::status::{Error, VTH_LEAK};
+use crate::abi::status::{Error, VTH_LEAK, VTH_NO_MEMORY};
 use crate::allocator::{
     Align, Allocator, Claim, Origin, Route, Routing, Stats, by_default_route, inherits, is_foreign,
 };
+use crate::base::budget::Budget;
+use crate::base::report::leakage;
+use crate::base::stacks::{self, StackId};
 use crate::base::sync::{Field, Lock, VisitLock};
-use crate::base::{report, stacks};
 use crate::handle::{Handle, Lease};
-use crate::heap::Heap;
-use crate::registry;
-use block::{Block, State};
-use books::Books;
-use taking_back::Stranger;
+use block::Block;
+use quarantine::Quarantine;
+use table::{BlockTable, Room};
 
 const DEFAULT_QUARANTINE: usize = 16 << 20;
 /// Of an inner allocator with a limit, the guards and the quarantine each get one part in this many.
@@ -39,19 +41,14 @@ pub struct Options {
     pub quarantine_bytes: Option<NonZero<usize>>,
     pub always_guard: bool,
     pub skip_symbols: bool,
+    pub skip_stacks: bool,
 }
 
 pub enum Inner {
     Borrowed(Lease),
-    /// A heap that the user knows only by the debug allocator's handle, and that is destroyed with it.
+    /// A heap that the user knows only by the debug allocator's handle, and that the registry destroys with it.
     /// The debug allocator keeps its capacity for it, if that is given, so that guards do not count.
     Own(Handle, Option<NonZero<usize>>),
-}
-
-impl Inner {
-    fn own_heap(&self) -> Option<&Heap> {
-        self.as_heap().filter(|_| matches!(self, Self::Own(..)))
-    }
 }
 
 impl Deref for Inner {
@@ -68,12 +65,11 @@ impl Deref for Inner {
 pub struct Debug {
     inner: Inner,
     options: Options,
-    capacity: Option<NonZero<usize>>,
+    capacity: Budget,
     /// The inner allocator's capacity, or `usize::MAX`.
     inner_limit: usize,
     /// What guards may take of that.
-    guard_budget: Option<usize>,
-    quarantine_limit: usize,
+    guard_budget: Budget,
     /// Whether the inner allocator takes blocks that it never made.
     inherits: bool,
     /// Its own, for reports.
@@ -82,57 +78,76 @@ pub struct Debug {
     read_after_free: Field<bool>,
     /// The last thread to report a block that left the quarantine, until it has done so.
     reporter: Field<usize>,
-    books: Lock<Books>,
+    table: BlockTable,
+    room: Lock<Room>,
+    quarantine: Quarantine,
 }
 
 impl Debug {
-    pub fn new(inner: Inner, options: Options) -> Self {
+    pub fn new(inner: Inner, options: Options) -> Result<Self, Error> {
         let inner_limit = if is_foreign(&**inner) { usize::MAX } else { inner.stats().capacity };
         let (capacity, always_guard) = match inner {
             Inner::Own(_, capacity) => (capacity, false),
             Inner::Borrowed(_) => (None, options.always_guard || inner_limit < SMALL_CAPACITY),
         };
-        Self {
+        let guards_are_free = inner_limit == usize::MAX || always_guard;
+        let quarantine_bytes = options.quarantine_bytes.map(NonZero::get);
+        stacks::note_entries(&[Self::alloc as _, Self::realloc as _, Self::free as _]);
+        Ok(Self {
             options,
-            capacity,
+            capacity: Budget::new(capacity.map_or(usize::MAX, NonZero::get)),
             inner_limit,
-            guard_budget: (inner_limit < usize::MAX && !always_guard).then_some(inner_limit / SHARE),
-            quarantine_limit: options
-                .quarantine_bytes
-                .map_or(DEFAULT_QUARANTINE.min(inner_limit / SHARE), NonZero::get),
+            guard_budget: Budget::new(if guards_are_free { usize::MAX } else { inner_limit / SHARE }),
             inherits: inherits(&**inner),
             handle: Field::default(),
             read_after_free: Field::default(),
             reporter: Field::default(),
-            books: Lock::default(),
+            table: BlockTable::new().ok_or(Error(VTH_NO_MEMORY))?,
+            room: Lock::default(),
+            quarantine: Quarantine::new(
+                quarantine_bytes.unwrap_or(DEFAULT_QUARANTINE.min(inner_limit / SHARE)),
+            ),
             inner,
-        }
+        })
     }
 
     /// Tells it the handle that users know it by.
     pub fn set_handle(&self, handle: Handle) {
-        stacks::note_entries(&[Self::lend as _, Self::relend as _, Self::take_back as _]);
         self.handle.set(handle.as_ptr());
-        self.inner.own_heap().inspect(|heap| heap.set_owner(handle.as_ptr()));
+        self.own_heap().as_ref().and_then(Handle::as_heap).inspect(|heap| heap.set_owner(handle.as_ptr()));
     }
 
-    /// A heap of its own has no block that it does not know.
-    fn stranger(&self, route: Route) -> Stranger {
-        Stranger { passed_on: self.inherits || route.inherited && self.inner.own_heap().is_none(), route }
+    pub fn own_heap(&self) -> Option<Handle> {
+        if let Inner::Own(heap, _) = self.inner { Some(heap) } else { None }
+    }
+
+    /// The caller's stack, if stacks are recorded.
+    #[inline(always)]
+    fn capture(&self, depth: usize) -> StackId {
+        if self.options.skip_stacks { StackId::default() } else { stacks::capture(depth) }
+    }
+
+    /// Whether a pointer that it never made goes on to the inner allocator. A heap of its own has none.
+    fn takes_strangers(&self, route: Route) -> bool {
+        self.inherits || route.inherited && self.own_heap().is_none()
+    }
+
+    /// The number of live blocks, and their bytes. A call in flight can make a sum negative, which counts as 0.
+    fn live(&self) -> (usize, usize) {
+        let (blocks, bytes) = self.quarantine.shards().fold((0isize, 0isize), |(blocks, bytes), shard| {
+            (blocks.wrapping_add_unsigned(shard.live_blocks), bytes.wrapping_add_unsigned(shard.live_bytes))
+        });
+        (blocks.max(0).cast_unsigned(), bytes.max(0).cast_unsigned())
     }
 
     /// Answers about a live block. An address in no block of ours may be the inner allocator's to answer for.
     fn ask<T>(
         &self,
-        address: *const u8,
-        ours: fn(Block) -> T,
+        ours: Option<Block>,
+        answer: fn(Block) -> T,
         inners: impl FnOnce() -> Option<T>,
     ) -> Option<T> {
-        let held = self.books.lock().around(address);
-        match held {
-            Some(block) => (block.state == State::Live && block.holds(address)).then(|| ours(block)),
-            None => self.inherits.then(inners)?,
-        }
+        ours.map(answer).or_else(|| self.inherits.then(inners)?)
     }
 }
 
@@ -140,7 +155,7 @@ impl Debug {
 // start, and that inner block is released only after the user has freed it.
 unsafe impl Routing for Debug {
     fn allocate_via(&self, route: Route, size: usize, align: Align) -> Option<NonNull<u8>> {
-        self.lend(size, align, route.second, false)
+        self.alloc(size, align, route.second, false)
     }
 
     unsafe fn reallocate_via(
@@ -151,16 +166,16 @@ unsafe impl Routing for Debug {
         align: Align,
     ) -> Option<NonNull<u8>> {
         // SAFETY: the contract is the same.
-        unsafe { self.relend(block, size, align, self.stranger(route)) }
+        unsafe { self.realloc(route, block, size, align) }
     }
 
     unsafe fn deallocate_via(&self, route: Route, block: *mut u8) {
         // SAFETY: the contract is the same.
-        unsafe { self.take_back(block, self.stranger(route)) }
+        unsafe { self.free(route, block) }
     }
 
     fn claim_via(&self, route: Route, address: *const u8) -> Claim {
-        let is_held = self.books.lock().around(address).is_some();
+        let is_held = self.table.holding(address).is_some();
         if is_held { Claim::Certain } else { route.claim(&**self.inner, address) }
     }
 
@@ -174,24 +189,20 @@ unsafe impl Allocator for Debug {
     by_default_route!();
 
     fn allocate_zeroed(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        self.lend(size, align, false, true)
+        self.alloc(size, align, false, true)
     }
 
     fn size_of(&self, start: *const u8) -> usize {
-        let found = self.ask(
-            start,
-            |block| (block.start().addr().get(), block.size),
-            || Some((start.addr(), self.inner.size_of(start))),
-        );
-        found.filter(|found| found.0 == start.addr()).map_or(0, |(_, size)| size)
+        self.ask(self.table.starting_at(start), |block| block.size, || Some(self.inner.size_of(start)))
+            .unwrap_or(0)
     }
 
     fn block_of(&self, address: *const u8) -> Option<NonNull<u8>> {
-        self.ask(address, |block| block.start(), || self.inner.block_of(address))
+        self.ask(self.table.holding(address), |block| block.start, || self.inner.block_of(address))
     }
 
     fn owns(&self, address: *const u8) -> bool {
-        self.ask(address, |_| true, || Some(self.inner.owns(address))).unwrap_or(false)
+        self.ask(self.table.holding(address), |_| true, || Some(self.inner.owns(address))).unwrap_or(false)
     }
 
     fn in_territory(&self, address: *const u8) -> bool {
@@ -199,15 +210,12 @@ unsafe impl Allocator for Debug {
     }
 
     fn origin(&self) -> Origin<'_> {
-        self.inner.own_heap().map_or(Origin::Inner(&**self.inner), Heap::origin)
+        if self.own_heap().is_some() { self.inner.origin() } else { Origin::Inner(&**self.inner) }
     }
 
     fn stats(&self) -> Stats {
-        let books = self.books.lock();
-        let (live_blocks, live_bytes, quarantined) =
-            (books.live_blocks, books.live_bytes, books.quarantined_bytes);
-        drop(books);
-        let capacity = self.capacity.map_or(self.inner_limit, NonZero::get);
+        let (live_blocks, live_bytes) = self.live();
+        let capacity = self.capacity.limit().unwrap_or(self.inner_limit);
         // A block that is being moved counts twice for a moment.
         let live_bytes = live_bytes.min(capacity);
         let mut stats = Stats {
@@ -221,9 +229,9 @@ unsafe impl Allocator for Debug {
             let inner = self.inner.stats();
             if self.inner_limit < usize::MAX {
                 stats.available_bytes =
-                    stats.available_bytes.min(inner.available_bytes.saturating_add(quarantined));
+                    stats.available_bytes.min(inner.available_bytes.saturating_add(self.quarantine.bytes()));
             }
-            let guards = if self.guard_budget.is_some() { 0 } else { block::USUAL_GUARDS };
+            let guards = if self.guard_budget.limit().is_some() { 0 } else { block::USUAL_GUARDS };
             stats.largest_request = inner.largest_request.saturating_sub(guards);
         }
         stats.largest_request = stats.largest_request.min(stats.available_bytes);
@@ -231,7 +239,7 @@ unsafe impl Allocator for Debug {
     }
 
     fn trim(&self) {
-        self.shrink_quarantine(0);
+        self.empty_quarantine();
         self.inner.trim();
     }
 
@@ -241,33 +249,28 @@ unsafe impl Allocator for Debug {
     }
 
     fn visit_locks(&self, visit: VisitLock) {
-        visit(self.books.raw());
+        self.quarantine.visit_locks(visit);
+        visit(self.room.raw());
     }
 
     fn in_use(&self) -> bool {
-        self.books.lock().live().any(|block| block.hosts_a_region())
+        let mut hosts_a_region = false;
+        if self.live().1 >= Block::SMALLEST_HOST {
+            self.table.for_each(&mut |block| hosts_a_region |= block.hosts_a_region());
+        }
+        hosts_a_region
     }
 
     unsafe fn dispose(&self) -> Result<(), Error> {
-        let mut result = self.check();
-        self.shrink_quarantine(0);
-        let Stats { live_blocks, live_bytes, .. } = self.stats();
-        if live_blocks > 0 {
-            self.tell_leaks(&report::leakage(self, live_blocks, live_bytes));
-            result = result.and(Err(Error(VTH_LEAK)));
+        let result = self.check();
+        self.empty_quarantine();
+        let (blocks, bytes) = self.live();
+        if blocks == 0 {
+            return result;
         }
-        let next = || {
-            let mut books = self.books.lock();
-            let base = books.from(0).next()?.get().base;
-            books.remove(base)
-        };
-        // SAFETY: the caller gives up every block, and nobody else knows of a heap that is its own.
-        unsafe {
-            core::iter::from_fn(next).for_each(|(_, block)| self.release(&block));
-            match self.inner {
-                Inner::Own(heap, _) => result.and(registry::destroy(heap)),
-                Inner::Borrowed(_) => result,
-            }
-        }
+        self.report_leaks(&leakage(self, blocks, bytes));
+        // SAFETY: the caller gives up every block.
+        self.table.for_each(&mut |block| unsafe { self.release(&block) });
+        result.and(Err(Error(VTH_LEAK)))
     }
 }

@@ -6,15 +6,18 @@
 //! holder writes, and an interior address lies at most 64 entries past it. A freed block leaves a tombstone,
 //! which keeps its size.
 
+mod radix;
+
 use core::ptr::{self, NonNull};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicU16, AtomicUsize};
 
-use super::radix::{Radix, Reserve};
-use crate::allocator::Align;
+use crate::os;
+pub use radix::{Radix, Reserve};
 
 const REACH: usize = 64;
-const SMALL_GRANULE: usize = Align::MIN.bytes();
+/// The alignment of every block.
+const SMALL_GRANULE: usize = 16;
 const LARGEST_SMALL: usize = REACH * SMALL_GRANULE;
 const LARGE_TIERS: u32 = 6;
 /// Neither system gives out a higher address unless asked to.
@@ -190,7 +193,13 @@ impl Index {
         })
     }
 
-    #[inline]
+    /// Brings the entry of a small block that starts here into the processor's cache.
+    #[inline(always)]
+    pub fn prefetch(&self, address: usize) {
+        self.small_at(address).inspect(|&entry| os::prefetch(entry));
+    }
+
+    #[inline(always)]
     pub fn starting_at(&self, address: usize) -> Option<Supplied> {
         let small = self.small_at(address).and_then(|entry| entry.block(address / SMALL_GRANULE));
         small.or_else(|| Some(self.live_large(address)?.1))
@@ -217,8 +226,8 @@ impl Index {
         })
     }
 
-    pub fn for_each(&self, visit: &dyn Fn(Supplied)) {
-        self.small.for_each(|key, entry| entry.block(key).into_iter().for_each(visit));
-        self.large.for_each(|_, entry| entry.block().into_iter().for_each(visit));
+    pub fn for_each(&self, visit: &mut dyn FnMut(Supplied)) {
+        self.small.for_each(|key, entry| entry.block(key).into_iter().for_each(&mut *visit));
+        self.large.for_each(|_, entry| entry.block().into_iter().for_each(&mut *visit));
     }
 }
