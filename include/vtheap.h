@@ -28,7 +28,7 @@
 typedef struct vth_allocator vth_allocator;
 
 /** Default options, to be changed field by field. */
-#define VTH_HEAP_OPTIONS_INIT {sizeof(vth_heap_options), 0, NULL, 0, NULL, false}
+#define VTH_HEAP_OPTIONS_INIT {sizeof(vth_heap_options), 0, NULL, 0, NULL, false, 0}
 #define VTH_MT_OPTIONS_INIT {sizeof(vth_mt_options), false, false}
 #define VTH_DEBUG_OPTIONS_INIT {sizeof(vth_debug_options), 0, false, false, 0}
 #define VTH_STATS_INIT {sizeof(vth_stats), 0, 0, 0, 0, 0}
@@ -177,6 +177,10 @@ typedef struct vth_heap_options {
    * Keeps freed memory readable, for hosts that read it. A region, or `VTH_DL_GAME`, does so too.
    */
   bool keep_freed_readable;
+  /**
+   * Unless 0, the heap never asks Linux for huge pages, which it otherwise does where memory is dense.
+   */
+  size_t no_huge_pages;
 } vth_heap_options;
 
 /**
@@ -452,7 +456,7 @@ typedef struct vth_dl_itanium_vtable {
 #define VTH_REPORT_UNDERRUN 7
 
 /**
- * The debug allocator found that a block was written after it was freed.
+ * A block was written after it was freed. A heap notices this in a small block's first 16 bytes.
  */
 #define VTH_REPORT_WRITE_AFTER_FREE 8
 

@@ -37,3 +37,10 @@ mod os;
 pub use abi::status::Error;
 pub use allocator::Stats;
 pub use api::*;
+
+/// For this crate's own tests.
+#[cfg(feature = "harness")]
+#[doc(hidden)]
+pub mod harness {
+    pub use crate::heap::check_heaps;
+}

@@ -51,6 +51,8 @@ pub struct HeapOptions<'a> {
     pub name: &'a str,
     /// Keeps freed memory readable, for hosts that read it.
     pub keep_freed_readable: bool,
+    /// Never asks Linux for huge pages, which the heap otherwise does where memory is dense.
+    pub no_huge_pages: bool,
 }
 
 impl Heap {
@@ -77,6 +79,7 @@ impl Heap {
                 region: options.region.map(|region| heap::Region::new(bytes(region))),
                 name: options.name.as_bytes(),
                 keep_readable: options.keep_freed_readable,
+                no_huge_pages: options.no_huge_pages,
             }))
         }
     }

@@ -24,7 +24,7 @@ pub const VTH_REPORT_IN_USE: vth_report_kind = 5;
 pub const VTH_REPORT_OVERRUN: vth_report_kind = 6;
 /// The debug allocator found that bytes before a block were written.
 pub const VTH_REPORT_UNDERRUN: vth_report_kind = 7;
-/// The debug allocator found that a block was written after it was freed.
+/// A block was written after it was freed. A heap notices this in a small block's first 16 bytes.
 pub const VTH_REPORT_WRITE_AFTER_FREE: vth_report_kind = 8;
 /// The `deinit` of an owned mt table returned an error.
 pub const VTH_REPORT_DEINIT_FAILED: vth_report_kind = 9;

@@ -3,7 +3,7 @@
 use core::ffi::{CStr, c_char, c_void};
 use core::ptr;
 
-use super::boundary::{handle_or_null, output, read_sized, vth_allocator};
+use super::boundary::{handle_or_null, output, read_grown, vth_allocator};
 use crate::abi::status::vth_status;
 use crate::handle::Handle;
 use crate::heap;
@@ -24,6 +24,8 @@ pub struct vth_heap_options {
     pub name: *const c_char,
     /// Keeps freed memory readable, for hosts that read it. A region, or `VTH_DL_GAME`, does so too.
     pub keep_freed_readable: bool,
+    /// Unless 0, the heap never asks Linux for huge pages, which it otherwise does where memory is dense.
+    pub no_huge_pages: usize,
 }
 
 /// The process-wide heap. It is never destroyed, so its first use keeps the library loaded for good.
@@ -50,13 +52,14 @@ pub unsafe extern "C" fn vth_heap_new(
     // SAFETY: the pointers are as this module's contract says, and a region is the caller's to lend.
     unsafe {
         output(out, || {
-            let options = read_sized(options)?;
+            let options = read_grown(options, &[core::mem::offset_of!(vth_heap_options, no_huge_pages)])?;
             let region = ptr::slice_from_raw_parts_mut(options.region.cast(), options.region_size);
             create::heap(&heap::Options {
                 capacity: core::num::NonZero::new(options.capacity),
                 region: (!region.is_null() || !region.is_empty()).then(|| heap::Region::new(region)),
                 name: if options.name.is_null() { b"" } else { CStr::from_ptr(options.name).to_bytes() },
                 keep_readable: options.keep_freed_readable,
+                no_huge_pages: options.no_huge_pages != 0,
             })
             .map(Handle::as_ptr)
         })

@@ -1,18 +1,20 @@
-//! Free blocks, which are chained through their first word and marked in their second.
+//! Free blocks, and the chains that they form.
+//!
+//! A free block's first word links it to the next. Its second is a mark, which mixes that link with the
+//! block's address. A link is followed only if the mark agrees, so a write after free cannot redirect a chain.
 
-use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 
+use super::page_map::ADDRESS_LIMIT;
 use crate::base::sync::Word;
 use crate::base::sync::atomic::{AtomicPtr, Ordering};
 
-/// A mark is this times the block's address, so that one that is copied elsewhere is no mark there. The
-/// product looks like no pointer or count, and the factor fits in an instruction.
-const MARK: usize = -0x59A6_026D_isize as usize;
+/// An address times this looks like no pointer or count, and the factor fits in an instruction.
+const SCRAMBLE: usize = -0x59A6_026D_isize as usize;
 
-#[repr(C)]
+#[repr(C, align(16))]
 struct Words {
-    next: Option<Block>,
+    next: Link,
     mark: usize,
 }
 
@@ -20,6 +22,11 @@ struct Words {
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Block(NonNull<Words>);
+
+/// Leads to the free block that comes next in its holder's chain, or is [`Link::END`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Link(*mut Words);
 
 impl Block {
     /// # Safety
@@ -40,76 +47,144 @@ impl Block {
         self.0.cast()
     }
 
+    /// The address that its mark links to, if its second word could be a mark at all. A live block may hold
+    /// any bytes, so this is only grounds for suspicion.
     #[inline(always)]
-    fn words<'a>(self) -> &'a mut Words {
-        // SAFETY: every block is at least two words, which are the holder's by the type's invariant.
-        unsafe { &mut *self.0.as_ptr() }
+    pub fn marked_link(self) -> Option<usize> {
+        // SAFETY: every block is at least two words, which are the holder's.
+        let link = unsafe { (*self.0.as_ptr()).mark } ^ self.address().wrapping_mul(SCRAMBLE);
+        (link < ADDRESS_LIMIT).then_some(link)
     }
 
+    /// Marks it as free, and puts it in front of a chain.
     #[inline(always)]
-    pub fn is_free(self) -> bool {
-        self.words().mark == MARK.wrapping_mul(self.address())
-    }
-
-    #[inline(always)]
-    pub fn mark_free(self) {
-        self.words().mark = MARK.wrapping_mul(self.address());
+    pub fn link_to(self, next: Link) -> Link {
+        // SAFETY: as in `marked_link`.
+        unsafe { self.0.write(Words { next, mark: self.address().wrapping_mul(SCRAMBLE) ^ next.address() }) };
+        Link(self.0.as_ptr())
     }
 
     #[inline(always)]
     pub fn hand_out(self) -> NonNull<u8> {
-        self.words().mark = 0;
+        // SAFETY: as in `marked_link`.
+        unsafe { (*self.0.as_ptr()).mark = 0 };
         self.start()
-    }
-
-    #[inline(always)]
-    pub fn next(self) -> Option<Self> {
-        self.words().next
-    }
-
-    #[inline(always)]
-    pub fn prefetch_next(self) {
-        let next = self.next().map_or(core::ptr::null(), |next| next.0.as_ptr().cast_const().cast());
-        // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(next) };
-    }
-
-    #[inline(always)]
-    pub fn set_next(self, next: Option<Self>) {
-        self.words().next = next;
-    }
-
-    /// Chains `count` unused blocks in address order. They are marked, so that freeing one is refused.
-    ///
-    /// # Safety
-    /// `count` is not 0, and each of them is as [`Block::new`] needs.
-    pub unsafe fn carve(start: *mut u8, size: usize, count: usize) -> Self {
-        // SAFETY: every offset used is that of one of the blocks, but for the last link, which is replaced.
-        let nth = |index: usize| unsafe { Self::new(start.add(index * size)) };
-        for index in 0..count {
-            nth(index).set_next(Some(nth(index + 1)));
-            nth(index).mark_free();
-        }
-        nth(count - 1).set_next(None);
-        nth(0)
-    }
-
-    /// Ends this chain after `count` blocks, and returns the rest.
-    pub fn cut_after(self, count: usize) -> Option<Self> {
-        core::iter::successors(Some(self), |block| block.next()).nth(count - 1)?.words().next.take()
     }
 }
 
-impl Word for Option<Block> {
+/// Its mark does not agree, so one test finds both the end of a chain and damage.
+static END: Sentinel = Sentinel([0; 2]);
+
+#[repr(C, align(16))]
+struct Sentinel([usize; 2]);
+
+impl Link {
+    pub const END: Self = Self((&raw const END.0).cast_mut().cast());
+
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.0.addr()
+    }
+
+    /// The block that it leads to and the link after that, unless it is the end or the block was written to.
+    #[inline(always)]
+    pub fn follow(self) -> Option<(Block, Link)> {
+        // SAFETY: it leads to the sentinel or to a block of the holder's, and neither is null.
+        let (block, Words { next, mark }) = unsafe { (Block::new(self.0.cast()), self.0.read()) };
+        (mark == self.address().wrapping_mul(SCRAMBLE) ^ next.address()).then_some((block, next))
+    }
+
+    #[inline(always)]
+    pub fn prefetch(self) {
+        use core::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(self.0.cast_const().cast()) };
+    }
+}
+
+impl Word for Link {
     type Atomic = AtomicPtr<u8>;
 
     #[inline(always)]
     fn load(atomic: &AtomicPtr<u8>, order: Ordering) -> Self {
-        NonNull::new(atomic.load(order).cast()).map(Block)
+        Self(atomic.load(order).cast())
     }
 
     #[inline(always)]
     fn store(self, atomic: &AtomicPtr<u8>, order: Ordering) {
-        atomic.store(self.map_or(core::ptr::null_mut(), |block| block.0.as_ptr().cast()), order);
+        atomic.store(self.0.cast(), order);
+    }
+}
+
+/// Free blocks of one class.
+#[derive(Clone, Copy)]
+pub struct Chain {
+    pub first: Link,
+    pub count: usize,
+}
+
+impl Chain {
+    pub const EMPTY: Self = Self { first: Link::END, count: 0 };
+
+    /// Chains unused blocks in address order.
+    ///
+    /// # Safety
+    /// `count` is not 0, and each of them is as [`Block::new`] needs.
+    #[inline]
+    pub unsafe fn carve(start: *mut u8, size: usize, count: usize) -> Self {
+        let mut at = start;
+        // SAFETY: `at` is always the start of one of the blocks.
+        unsafe {
+            for _ in 1..count {
+                Block::new(at).link_to(Link(at.add(size).cast()));
+                at = at.add(size);
+            }
+            Block::new(at).link_to(Link::END);
+        }
+        Self { first: Link(start.cast()), count }
+    }
+
+    #[inline]
+    pub fn of(block: Block) -> Self {
+        Self { first: block.link_to(Link::END), count: 1 }
+    }
+
+    #[inline]
+    pub fn push(&mut self, block: Block) {
+        *self = Self { first: block.link_to(self.first), count: self.count + 1 };
+    }
+
+    /// `None` at the end, and at a block that was written to.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Block> {
+        let count = self.count.checked_sub(1)?;
+        let (block, first) = self.first.follow()?;
+        *self = Self { first, count };
+        Some(block)
+    }
+
+    #[cfg(any(test, feature = "harness"))]
+    pub fn iter(mut self) -> impl Iterator<Item = Block> {
+        core::iter::from_fn(move || self.pop())
+    }
+
+    /// Once `pop` has failed: the block that was written to, if that is why.
+    pub fn damaged_block(&self) -> Option<NonNull<u8>> {
+        NonNull::new(self.first.0.cast()).filter(|_| self.count > 0 && !ptr::eq(self.first.0, Link::END.0))
+    }
+}
+
+/// A chain whose last block is known, so that it can be joined to another without a walk.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub chain: Chain,
+    pub last: Block,
+}
+
+impl Run {
+    #[inline]
+    pub fn before(self, rest: Chain) -> Chain {
+        self.last.link_to(rest.first);
+        Chain { first: self.chain.first, count: self.chain.count + rest.count }
     }
 }

@@ -6,6 +6,8 @@
 use core::ops::{Index, IndexMut};
 
 use super::page_map::PAGE;
+use crate::base::sync::Word;
+use crate::base::sync::atomic::Ordering;
 
 pub const LARGEST: usize = 256 << 10;
 pub const CLASSES: usize = index_of(LARGEST - 1) + 1;
@@ -125,27 +127,67 @@ impl Class {
     }
 }
 
-impl crate::base::sync::Word for Class {
-    type Atomic = <u8 as crate::base::sync::Word>::Atomic;
+impl Word for Class {
+    type Atomic = <u8 as Word>::Atomic;
 
     #[inline(always)]
-    fn load(atomic: &Self::Atomic, order: core::sync::atomic::Ordering) -> Self {
+    fn load(atomic: &Self::Atomic, order: Ordering) -> Self {
         Self(atomic.load(order))
     }
 
     #[inline(always)]
-    fn store(self, atomic: &Self::Atomic, order: core::sync::atomic::Ordering) {
+    fn store(self, atomic: &Self::Atomic, order: Ordering) {
         atomic.store(self.0, order);
     }
 }
 
 pub struct PerClass<T>([T; CLASSES]);
 
-impl<T> PerClass<T> {
-    /// The class of one of its own entries.
+/// A set of classes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Classes(u64);
+
+const _: () = assert!(CLASSES <= u64::BITS as usize);
+
+impl Classes {
     #[inline]
-    pub fn class_of(&self, entry: &T) -> Class {
-        Class(self.0.element_offset(entry).expect("the entry is one of these") as u8)
+    pub fn contains(self, class: Class) -> bool {
+        self.0 >> class.0 & 1 == 1
+    }
+
+    #[inline]
+    pub fn with(self, class: Class, member: bool) -> Self {
+        Self(self.0 & !(1 << class.0) | u64::from(member) << class.0)
+    }
+
+    #[inline]
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl Iterator for Classes {
+    type Item = Class;
+
+    #[inline]
+    fn next(&mut self) -> Option<Class> {
+        let class = (!self.is_empty()).then(|| Class(self.0.trailing_zeros() as u8))?;
+        self.0 &= self.0 - 1;
+        Some(class)
+    }
+}
+
+impl Word for Classes {
+    type Atomic = <u64 as Word>::Atomic;
+
+    #[inline(always)]
+    fn load(atomic: &Self::Atomic, order: Ordering) -> Self {
+        Self(atomic.load(order))
+    }
+
+    #[inline(always)]
+    fn store(self, atomic: &Self::Atomic, order: Ordering) {
+        atomic.store(self.0, order);
     }
 }
 

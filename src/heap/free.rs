@@ -1,73 +1,182 @@
-//! Freeing: the fast path, and the way to each slow one.
+//! Freeing: the fast path, and how blocks get from a bin back to their spans.
 
-use core::hint::cold_path;
-
-use super::block::Block;
-use super::cache::Bin;
+use super::block::{Block, Chain, Run};
+use super::class::Class;
 use super::span::Span;
-use super::{Heap, hints, page_map};
+use super::thread::{Cache, Habit, Locked, Pending, Side, SpanLists};
+use super::{Heap, page_map, tuning};
+use crate::base::sync;
+use crate::os;
 
 impl Heap {
-    /// The fast path of a free. It takes most live small blocks that this thread allocated, and leaves anything
+    /// The fast path of a free. It takes most live small blocks of this thread's spans, and leaves anything
     /// else to `otherwise`.
     ///
     /// # Safety
-    /// As for [`Allocator::deallocate`].
+    /// As for [`Allocator::deallocate`](crate::allocator::Allocator::deallocate).
     #[inline(always)]
     pub unsafe fn deallocate_or(&self, start: *mut u8, otherwise: impl FnOnce(*mut u8)) {
-        let hint = hints::at(start.addr());
-        let bin = hint.bin();
-        if let Some(span) = hint.span()
-            && span.key.get() == self.key(bin)
-            && span.starts_block(start.addr())
-            // SAFETY: it is a block's start, and the caller gives it up.
-            && let block = unsafe { Block::new(start) }
-            && !block.is_free()
-        {
-            block.mark_free();
-            return self.free_local(span, bin, block);
+        // SAFETY: the caller gives the block up.
+        if unsafe { self.own_live_block(start) }.is_some_and(|(bin, block)| bin.push(block)) {
+            return;
         }
-        cold_path();
+        core::hint::cold_path();
         otherwise(start);
     }
 
-    #[inline(always)]
-    fn free_small(&self, span: &'static Span, block: Block) {
-        block.mark_free();
-        let bin = span.bin.get();
-        if span.key.get() != self.key(bin) {
-            return self.free_remote(span, block);
-        }
-        // The hint may be another page's. Frees come in runs, so it is worth taking back.
-        hints::at(block.address()).set(span);
-        self.free_local(span, bin, block);
-    }
-
-    /// Frees a marked block of a span that this thread owns.
-    #[inline(always)]
-    pub(super) fn free_local(&self, span: &'static Span, bin: *mut (), block: Block) {
-        // SAFETY: the span's key has vouched that this is a bin of this thread's cache.
-        let bin = unsafe { &*bin.cast::<Bin>() };
-        if !bin.offer(block) && (span.take_back(block) || !bin.is_empty()) {
-            cold_path();
-            Self::settle(&self.caches, span, bin);
+    /// # Safety
+    /// As for [`Heap::deallocate_or`].
+    #[inline(never)]
+    pub(super) unsafe extern "C" fn deallocate_slow(&self, start: *mut u8) {
+        // SAFETY: the caller gives the block up.
+        unsafe {
+            match self.small_block_at(start) {
+                Some((span, block)) if block.marked_link().is_none() => self.free_small(span, block),
+                _ => self.deallocate_unusual(start),
+            }
         }
     }
 
     /// # Safety
-    /// As for [`Allocator::deallocate`].
+    /// As for [`Heap::deallocate_or`].
     #[inline(never)]
-    pub(super) unsafe extern "C" fn deallocate_slow(&self, start: *mut u8) {
+    unsafe extern "C" fn deallocate_unusual(&self, start: *mut u8) {
         // SAFETY: the caller gives the block up.
-        match unsafe { self.live_small(page_map::get(start.addr()), start) } {
-            Some((span, block)) => self.free_small(span, block),
-            None if start.is_null() => {}
-            None => self.deallocate_large(start),
+        match unsafe { self.live_block(start) } {
+            Some((span, Some(block))) => self.free_small(span, block),
+            Some((span, None)) => self.free_large(span),
+            None => {}
         }
     }
 
+    /// Frees a live block, with no lock if a bin will take it.
+    #[inline(always)]
+    pub(super) fn free_small(&self, span: &'static Span, block: Block) {
+        let (class, lists) = (span.class.get(), span.lists.get());
+        let is_taken = self.caches.of(os::thread_id()).is_some_and(|cache| {
+            if cache.has_spans_in(lists) {
+                span.bin.get().is_none() && cache.bin(Side::Local, class).push(block)
+            } else {
+                !self.may_adopt(cache, span) && cache.bin(Side::Remote, class).push(block)
+            }
+        });
+        if !is_taken {
+            self.free_locked(span, block);
+        }
+    }
+
+    #[inline(always)]
+    fn may_adopt(&self, cache: &Cache, span: &Span) -> bool {
+        core::ptr::addr_eq(span.lists.get(), &self.orphans) && cache.adoptions[span.class.get()].get() > 0
+    }
+
     #[inline(never)]
-    extern "C" fn deallocate_large(&self, start: *mut u8) {
-        self.live_large(start).inspect(|span| self.free_large(span));
+    extern "C" fn free_locked(&self, span: &'static Span, block: Block) {
+        let class = span.class.get();
+        let Some(cache) = self.cache() else {
+            let (_no_claim, mut pending) = (self.caches.lock(), Pending::default());
+            self.return_chain(Chain::of(block), class, &mut pending);
+            return self.hand_over(&mut pending);
+        };
+        self.visit(cache, class, |habit, now, pending| {
+            if self.may_adopt(cache, span)
+                && self.adopt(cache, |orphans| orphans.has(span).then_some(span), pending)
+            {
+                cache.adoptions[class].update(|left| left - 1);
+            }
+            if self.budget.is_frugal() || sync::is_damaged() {
+                self.return_chain(Chain::of(block), class, pending);
+            } else if !cache.has_spans_in(span.lists.get()) {
+                self.gather(cache, class, block, pending);
+            } else if span.bin.get().is_some() || !self.keep(cache, class, block, habit, now, pending) {
+                self.lock(&cache.spans).catch(span, block, cache.owner(class), pending);
+            }
+        });
+    }
+
+    /// Puts a block in the local bin, unless that overflows. It is then emptied, and stays shut until its next
+    /// refill. So a mass of frees leaves no block behind to hold a span, and spans start again in address order.
+    #[inline(always)]
+    fn keep(
+        &self,
+        cache: &Cache,
+        class: Class,
+        block: Block,
+        habit: &mut Habit,
+        now: u64,
+        pending: &mut Pending,
+    ) -> bool {
+        if habit.is_spilling {
+            return false;
+        }
+        let (mut chain, room) = (cache.take(Side::Local, class), habit.room(class, self.budget.bin_bytes()));
+        // What a refill put there makes no room for frees once it has been used.
+        let most = usize::from(habit.most).min(chain.count + room / 2).max(room);
+        if most <= chain.count + room / 8 {
+            habit.overflowed(chain.count, self.return_chain(chain, class, pending));
+            // If the thread now goes quiet, its few calls must see to what it has freed.
+            cache.bins().for_each(|(_, _, bin)| bin.refuse_pushes());
+            return false;
+        }
+        habit.most = most as u16;
+        chain.push(block);
+        cache.put(Side::Local, class, chain, habit.pushes_until_visit(now).min(most - chain.count));
+        true
+    }
+
+    /// Puts a block in the remote bin, and sends a full batch home.
+    #[inline(always)]
+    fn gather(&self, cache: &Cache, class: Class, block: Block, pending: &mut Pending) {
+        let (mut chain, batch) =
+            (cache.take(Side::Remote, class), tuning::batch(class, self.budget.bin_bytes()));
+        chain.push(block);
+        if chain.count >= batch {
+            self.return_chain(core::mem::replace(&mut chain, Chain::EMPTY), class, pending);
+        }
+        cache.put(Side::Remote, class, chain, batch.saturating_sub(chain.count + 1));
+    }
+
+    /// Gives blocks back to their spans, whoever owns those. Returns how many runs from one span they came in.
+    /// The caller holds a lock that a claim needs, so that no claim misses the blocks on their way.
+    #[inline(never)]
+    pub(super) fn return_chain(&self, mut chain: Chain, class: Class, pending: &mut Pending) -> usize {
+        let (mut lists, mut runs): (Option<Locked>, _) = (None, 0);
+        while !sync::is_damaged()
+            && let (first, Some(mut last)) = (chain, chain.pop())
+        {
+            let Some(span) = page_map::get(last.address()).filter(|span| span.heap.get() == self.identity())
+            else {
+                break;
+            };
+            let blocks = span.base()..span.end();
+            while blocks.contains(&chain.first.address())
+                && let Some(next) = chain.pop()
+            {
+                last = next;
+            }
+            let run = Run { chain: Chain { count: first.count - chain.count, ..first }, last };
+            loop {
+                match &mut lists {
+                    Some(lists) if lists.has(span) => break lists.take_back(span, run, pending),
+                    _ => drop(lists.take()),
+                }
+                // SAFETY: a span of this heap is in lists that last as long as the heap.
+                lists = Some(self.lock(unsafe { &*span.lists.acquire().cast::<SpanLists>() }));
+            }
+            runs += 1;
+        }
+        drop(lists);
+        self.abandon(chain, class, pending);
+        runs
+    }
+
+    /// Gives up on what is left of a bin's chain, which is nothing unless a block was written to.
+    #[inline(always)]
+    pub(super) fn abandon(&self, chain: Chain, class: Class, pending: &mut Pending) {
+        if chain.count > 0 {
+            core::hint::cold_path();
+            chain.damaged_block().filter(|_| !sync::is_damaged()).inspect(|&block| self.note_damage(block));
+            self.lock(&self.orphans).write_off(chain.count, class.size(), pending);
+        }
     }
 }

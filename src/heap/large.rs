@@ -4,66 +4,127 @@
 use core::ptr::NonNull;
 
 use super::Heap;
-use super::ledger::LARGEST_REQUEST;
+use super::budget::Shortage;
 use super::page_map::PAGE;
-use super::span::Span;
+use super::pool::{Density, GIANT, Request};
+use super::span::{Span, SpanList};
+use super::thread::Amount;
 use crate::allocator::Align;
+use crate::base::sync;
 use crate::os;
 
-fn pages_for(size: usize) -> Option<usize> {
-    (size <= LARGEST_REQUEST).then(|| size.div_ceil(PAGE).max(1))
+/// A larger request is refused at once.
+pub const LARGEST_REQUEST: usize = 1 << 38;
+
+#[derive(Default)]
+pub struct LargeBlocks {
+    pub spans: SpanList,
+    pub live: Amount,
+    /// How many regions lie in them.
+    pub regions: u32,
+}
+
+/// What a new large block is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Plain,
+    Zeroed,
+    /// It replaces one that outgrew its place, and had this size.
+    Growing(usize),
 }
 
 impl Heap {
-    /// A block, and how many of its bytes may not be zero. Where it can, it leaves `room` bytes to grow into.
-    pub(super) fn allocate_large(
+    /// The usable size for a request, if that is not hopeless.
+    fn large_size(&self, size: usize) -> Option<usize> {
+        (size <= LARGEST_REQUEST)
+            .then(|| size.max(1).next_multiple_of(PAGE))
+            .filter(|&size| size <= self.budget.limit)
+    }
+
+    #[inline(never)]
+    pub(super) extern "C" fn allocate_large(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
+        self.allocate_large_for(Purpose::Plain, size, align)
+    }
+
+    pub(super) fn allocate_large_for(
         &self,
+        purpose: Purpose,
         size: usize,
         align: Align,
-        room: usize,
-    ) -> Option<(NonNull<u8>, usize)> {
-        let pages = pages_for(size)?;
-        let attempt = || {
-            let mut ledger = self.ledger.lock();
-            (self.affordable(&mut ledger, pages * PAGE, 1) == 1).then_some(())?;
-            let (span, unzeroed) = self.source.pool().take(pages, align.bytes(), room / PAGE)?;
-            span.heap.set(self.identity());
-            ledger.large.push(span);
-            ledger.charge(span.bytes());
-            ledger.uncached.add(1, span.bytes());
-            Some((NonNull::new(span.start.get())?, unzeroed))
+    ) -> Option<NonNull<u8>> {
+        let size = self.large_size(size)?;
+        let is_sparse = align.bytes() > size || purpose == Purpose::Zeroed && size > GIANT;
+        let density = if is_sparse { Density::Sparse } else { Density::Unknown };
+        // A block that grows by small steps would be copied again and again, so it holds pages to grow into.
+        let (held, room) = match purpose {
+            Purpose::Growing(_) if size > GIANT => (0, 0),
+            Purpose::Growing(old) if size < old + old / 3 && self.source.region.is_none() => (size, 0),
+            Purpose::Growing(old) => (0, 2 * old),
+            _ => (0, 0),
         };
-        attempt().or_else(|| {
-            self.make_room();
-            attempt()
-        })
+        let take = |bytes| {
+            self.take_span(Request { pages: bytes / PAGE, align: align.bytes(), density, room: room / PAGE })
+        };
+        let (span, unzeroed) = self.persevere(|| {
+            self.budget.charge(size, 1)?;
+            let taken = (held > 0).then(|| take(size + held)).flatten().or_else(|| take(size));
+            taken.ok_or(Shortage::Memory).inspect_err(|_| self.budget.refund(size))
+        })?;
+        if purpose == Purpose::Zeroed && unzeroed > 0 {
+            self.source.pool().zero(span, unzeroed);
+        }
+        span.block_size.set(size);
+        span.is_large.set(true);
+        self.stamp(span);
+        let mut large = self.large.lock();
+        large.spans.push(span);
+        large.live += Amount::of(1, size);
+        drop(large);
+        self.note_growth();
+        NonNull::new(span.start.get())
     }
 
     pub(super) fn free_large(&self, span: &'static Span) {
-        let mut ledger = self.ledger.lock();
-        ledger.large.remove(span);
-        ledger.uncached.add(-1, span.bytes());
-        drop(ledger);
-        self.release([span]);
-        self.source.pool().tick(os::milliseconds());
+        let (mut large, size, pages) = (self.large.lock(), span.block_size.get(), span.pages.get() as usize);
+        if !sync::is_damaged() {
+            large.spans.remove(span);
+        }
+        large.live -= Amount::of(1, size);
+        drop(large);
+        self.budget.refund(size);
+        self.source.pool().give_back([span]);
+        self.source.pool().purge_surplus(pages);
+        self.tick(os::milliseconds());
     }
 
+    /// Changes a block's size without moving it, if that can be done.
     pub(super) fn resize_large(&self, span: &'static Span, size: usize) -> Option<()> {
-        let (before, after) = (span.bytes(), pages_for(size)? * PAGE);
-        let mut ledger = self.ledger.lock();
-        if after > before && self.affordable(&mut ledger, after - before, 1) == 0 {
-            return None;
+        let (pool, before, after) = (self.source.pool(), span.block_size.get(), self.large_size(size)?);
+        if after < before {
+            let freed = span.bytes() - after;
+            pool.shorten(span, after / PAGE)?;
+            self.budget.refund(before - after);
+            pool.purge_surplus(freed / PAGE);
+        } else if after > before {
+            self.budget.charge(after - before, 1).ok()?;
+            let (pages, density) = (span.pages.get() as usize, self.allowed(Density::Unknown));
+            let is_long_enough = after <= span.bytes()
+                || pool.extend(span, after / PAGE, density).is_some()
+                    && (self.guard(span) || pool.shorten(span, pages).is_none());
+            if !is_long_enough {
+                self.budget.refund(after - before);
+                return None;
+            }
         }
-        self.source.pool().resize(span, after / PAGE, self.readable.get())?;
-        ledger.charge(after.saturating_sub(before));
-        ledger.uncached.bytes += after as isize - before as isize;
+        span.block_size.set(after);
+        self.large.lock().live.bytes += after as isize - before as isize;
         Some(())
     }
 
     /// Notes that regions now lie in one of its large blocks, or no longer do.
-    pub(super) fn count_guests(&self, host: &Span, change: i32) {
-        let mut ledger = self.ledger.lock();
-        host.guests.update(|guests| guests.wrapping_add_signed(change));
-        ledger.guests = ledger.guests.wrapping_add_signed(change);
+    pub(super) fn count_regions(&self, host: &Span, change: i32) {
+        let mut large = self.large.lock();
+        host.regions.update(|regions| regions.wrapping_add_signed(change));
+        large.regions = large.regions.wrapping_add_signed(change);
     }
 }

@@ -1,83 +1,94 @@
 //! The heap. `docs/design.md` explains the whole.
 //!
-//! Locks nest in this order: the registry, a heap's ledger, its orphans, one thread's shelf, a pool,
-//! span records, `records`.
+//! Locks nest in this order: the registry; a heap's table of caches, its caches, its orphans, one thread's span
+//! lists and its large blocks; the cache pool; a pool's system lock and state; span records; other records.
 //!
 //! The slow paths are `extern "C"` so that they cannot unwind, which lets a fast path jump to them and
 //! need no stack frame.
 #![expect(improper_ctypes_definitions)]
 
-mod ending;
+mod alloc;
+mod cache_pool;
+#[cfg(feature = "harness")]
+mod check;
+mod claim;
 mod free;
 mod large;
-mod ledger;
-mod lookup;
-mod nesting;
-mod parking;
-mod refill;
-mod resize;
-mod returns;
+mod lifetime;
+mod query;
+mod realloc;
+mod regions;
 mod source;
+mod stats;
+mod upkeep;
 
-mod allowance;
-mod cache;
-mod outbox;
-mod shelf;
-mod threads;
+mod budget;
+mod tuning;
 
 mod pool;
+mod thread;
 
-mod block;
-mod class;
-mod hints;
+mod bin_map;
 mod page_map;
 mod span;
 
-use core::hint::cold_path;
-use core::num::NonZero;
+mod area;
+mod bin;
+mod block;
+mod class;
+
 use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicPtr, AtomicUsize};
 use core::{fmt, iter};
 
 use crate::abi::status::Error;
 use crate::allocator::{Align, Allocator, Origin, Stats};
 use crate::base::sync::{Field, Lock, VisitLock};
-use crate::os;
-use allowance::Allowance;
-use cache::Cache;
+use bin_map::BinMap;
+use budget::Budget;
+#[cfg(feature = "harness")]
+pub use check::check_heaps;
 use class::Class;
-pub use ending::{retire_thread, unload};
-use ledger::Ledger;
-pub use lookup::owner_of;
-pub use nesting::{has_region_in, regions_around};
-use shelf::Shelf;
+use large::{LargeBlocks, Purpose};
+pub use lifetime::{forget_other_threads, retire_thread, unload};
+use pool::{Density, Request};
+pub use query::owner_of;
+pub use regions::{has_region_in, regions_around};
 pub use source::{Options, Region, Source};
 use span::Span;
-use threads::{Caches, Registry};
+use thread::{Cache, Locked, Registry, SpanLists, Table};
 
-static REGISTRY: Registry = Registry::new();
+/// Its lock keeps a heap from being destroyed while a thread that is not its caller is at work on it.
+static REGISTRY: Lock<Registry> = Lock::new(Registry::new());
 
-/// It must not move once it has been used, since its spans know it by its address.
+/// What the fast paths read comes first.
 #[repr(C)]
 pub struct Heap {
-    /// An odd, well-mixed number that no other heap has.
+    /// A well-mixed number that no other heap has had.
     salt: usize,
-    caches: Caches,
+    bin_map: BinMap,
+    caches: Table,
     source: Source,
-    capacity: Option<NonZero<usize>>,
-    /// The lesser of its capacity and its region.
-    limit: usize,
+    budget: Budget,
+    has_huge_pages: bool,
     readable: Field<bool>,
-    owner: Field<*mut ()>,
+    handle: Field<*mut ()>,
+    /// The pool's use, in pages, at which to look for threads that hoard.
+    crowded_at: Field<usize>,
+    /// Blocks that were found written to after being freed, and are yet to be reported.
+    has_damage: Field<bool>,
+    damaged: [AtomicPtr<u8>; 8],
     name: [u8; 64],
-    allowance: Allowance,
-    ledger: Lock<Ledger>,
-    orphans: Shelf,
+    large: Lock<LargeBlocks>,
+    /// Spans that no thread owns.
+    orphans: SpanLists,
 }
 
-fn new_salt() -> usize {
-    static SERIAL: core::sync::atomic::AtomicUsize = core::sync::atomic::AtomicUsize::new(1);
-    let mix = |bits: usize| (bits ^ bits >> 31).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-    mix(mix(SERIAL.fetch_add(1, core::sync::atomic::Ordering::Relaxed))) | 1
+/// A one-to-one scrambling of bits.
+fn mix(bits: usize) -> usize {
+    let round = |bits: usize| (bits ^ bits >> 31).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+    round(round(bits))
 }
 
 /// The offset of a request's last byte, once its size is rounded up to its alignment. Size 0 wraps round.
@@ -92,22 +103,26 @@ fn class_for(size: usize, align: Align) -> Option<Class> {
 }
 
 impl Heap {
+    /// [`Heap::settle`] must follow.
     #[inline]
     pub fn new(source: Source, options: &Options) -> Self {
-        let limits = [options.capacity.map(NonZero::get), source.region.as_ref().map(ExactSizeIterator::len)];
-        let limit = limits.into_iter().flatten().min().unwrap_or(usize::MAX);
+        static SERIAL: AtomicUsize = AtomicUsize::new(0);
         let mut heap = Self {
-            caches: Caches::default(),
-            salt: new_salt(),
-            limit,
-            allowance: Allowance::new(limit, source.region.is_some()),
+            // The top bit keeps every key from being 0.
+            salt: mix(SERIAL.fetch_add(1, Relaxed) + 1) | 1 << 63,
+            bin_map: source.pool().bin_map.view(),
+            caches: Table::default(),
+            budget: Budget::new(options.capacity, source.region.as_ref().map(ExactSizeIterator::len)),
             source,
-            capacity: options.capacity,
+            has_huge_pages: !options.no_huge_pages,
             readable: Field::default(),
-            owner: Field::default(),
+            handle: Field::default(),
+            crowded_at: Field::default(),
+            has_damage: Field::default(),
+            damaged: Default::default(),
             name: [0; _],
-            ledger: Lock::default(),
-            orphans: Shelf::default(),
+            large: Lock::default(),
+            orphans: SpanLists::default(),
         };
         iter::zip(&mut heap.name, options.name).for_each(|(to, &from)| *to = from);
         heap.source.pool().attach();
@@ -117,9 +132,11 @@ impl Heap {
         heap
     }
 
-    /// Sets what [`owner_of`] answers for its blocks.
-    pub fn set_owner(&self, owner: *mut ()) {
-        self.owner.set(owner);
+    /// Readies it for use at its final address, and sets what [`owner_of`] answers for its blocks. That answer
+    /// can be changed until the first allocation.
+    pub fn settle(&self, handle: *mut ()) {
+        self.caches.settle();
+        self.handle.set(handle);
     }
 
     #[inline(always)]
@@ -135,62 +152,74 @@ impl Heap {
         unsafe { &*cache.links.heap.get().cast() }
     }
 
-    /// The key of the spans that the calling thread owns in this heap, and that feed this bin.
+    /// Stands for a thread and this heap at once.
     #[inline(always)]
-    fn key(&self, bin: *mut ()) -> usize {
-        os::thread_id().wrapping_mul(self.salt).wrapping_add(bin.addr())
+    fn key_of(&self, thread: usize) -> usize {
+        thread ^ self.salt
     }
 
-    #[inline(never)]
-    extern "C" fn allocate_slow(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        match class_for(size, align) {
-            Some(class) => self.allocate_small(class),
-            None => self.allocate_large(size, align, 0).map(|(block, _)| block),
-        }
+    #[inline(always)]
+    fn lock<'a>(&'a self, lists: &'a SpanLists) -> Locked<'a> {
+        lists.lock(&self.bin_map)
     }
 
-    fn release(&self, spans: impl IntoIterator<Item = &'static Span>) {
-        if self.source.pool().give_back(spans, self.readable.get()) {
-            self.caches.divert();
+    fn all_lists(&self) -> impl Iterator<Item = &SpanLists> {
+        iter::once(&self.orphans).chain(self.caches.iter().map(|cache| &cache.spans))
+    }
+
+    /// What the pool may assume of a span, given the heap's options.
+    #[inline]
+    fn allowed(&self, density: Density) -> Density {
+        if self.has_huge_pages { density } else { Density::Sparse }
+    }
+
+    /// A span that is not yet stamped, and how many of its bytes may not be zero.
+    #[inline]
+    fn take_span(&self, request: Request) -> Option<(&'static Span, usize)> {
+        let taken =
+            self.source.pool().take(&Request { density: self.allowed(request.density), ..request })?;
+        if self.guard(taken.0) {
+            return Some(taken);
         }
+        self.source.pool().give_back([taken.0]);
+        None
+    }
+
+    /// Keeps a span readable for good, if the heap promises that. Returns whether it could.
+    #[inline]
+    fn guard(&self, span: &Span) -> bool {
+        !self.readable.get() || self.source.pool().keep_readable(span)
+    }
+
+    /// Makes a span this heap's.
+    #[inline]
+    fn stamp(&self, span: &Span) {
+        span.handle.set(self.handle.get());
+        span.heap.publish(self.identity()); // pairs with `owner_of`
     }
 }
 
-// SAFETY: a block leaves a bin or the pool once, and comes back only after the checks in `live_small` or
-// `live_large`. A class's size is a multiple of any alignment that chooses it, and so is its spans' start.
+// SAFETY: a block leaves a bin or the pool once, and comes back only after the checks in `query`. A class's size
+// is a multiple of any alignment that chooses it, and so is its spans' start.
 unsafe impl Allocator for Heap {
     #[inline(always)]
     fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        if let Some(class) = Class::tabulated(last_byte(size, align))
-            && let Some(cache) = self.caches.first_of(os::thread_id())
-            && cache.may_skip_tick()
-            && let Some(block) = cache.bins[class].pop()
-        {
-            return Some(block.hand_out());
-        }
-        cold_path();
-        self.allocate_slow(size, align)
+        self.allocate_fast(size, align)
     }
 
+    #[inline]
     fn allocate_zeroed(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        let (block, unzeroed) = match class_for(size, align) {
-            Some(_) => (self.allocate(size, align)?, size),
-            None => self.allocate_large(size, align, 0)?,
-        };
-        // SAFETY: the block is new, and at least `size` long.
-        unsafe { block.write_bytes(0, size.min(unzeroed)) };
-        Some(block)
+        match class_for(size, align) {
+            // SAFETY: the block is new, and at least `size` long.
+            Some(_) => self.allocate(size, align).inspect(|block| unsafe { block.write_bytes(0, size) }),
+            None => self.allocate_large_for(Purpose::Zeroed, size, align),
+        }
     }
 
     #[inline(always)]
     unsafe fn reallocate(&self, start: NonNull<u8>, size: usize, align: Align) -> Option<NonNull<u8>> {
-        // SAFETY: the caller gives the block up.
-        unsafe {
-            match self.live_small(hints::at(start.addr().get()).span(), start.as_ptr()) {
-                Some((span, block)) => self.reallocate_small(block, size, align, span),
-                None => self.reallocate_slow(start, size, align),
-            }
-        }
+        // SAFETY: the contract is the same.
+        unsafe { self.reallocate_fast(start, size, align) }
     }
 
     #[inline(always)]
@@ -201,10 +230,7 @@ unsafe impl Allocator for Heap {
 
     #[inline(always)]
     fn size_of(&self, start: *const u8) -> usize {
-        match hints::at(start.addr()).span() {
-            Some(span) if self.has_small(span, start) => span.block_size.get() as usize,
-            _ => self.size_of_slow(start),
-        }
+        self.own_bin(start).map_or_else(|| self.size_of_slow(start), bin::Bin::block_size)
     }
 
     fn block_of(&self, address: *const u8) -> Option<NonNull<u8>> {
@@ -233,24 +259,36 @@ unsafe impl Allocator for Heap {
     }
 
     fn trim(&self) {
-        self.make_room();
+        self.reclaim();
+        if self.source.region.is_none() {
+            cache_pool::clear(self.source.pool());
+        }
         self.source.pool().trim();
     }
 
     fn keep_readable(&self) {
-        self.source.pool().keep_readable(&self.readable);
+        if self.source.pool().count_readable(&self.readable) {
+            // With the caches stopped, no span is between two lists, or about to enter one unguarded.
+            self.while_stopped(self.caches.iter(), claim::Patience::Skip, |_| {
+                self.all_lists()
+                    .for_each(|lists| self.lock(lists).spans().for_each(|span| _ = self.guard(span)));
+            });
+            self.large.lock().spans.iter().for_each(|span| _ = self.guard(span));
+        }
     }
 
     fn visit_locks(&self, visit: VisitLock) {
-        visit(self.ledger.raw());
-        self.shelves().for_each(|shelf| visit(shelf.raw_lock()));
+        visit(self.caches.raw_lock());
+        self.caches.iter().for_each(|cache| visit(cache.habits.raw()));
+        self.all_lists().for_each(|lists| visit(lists.raw_lock()));
+        visit(self.large.raw());
         if self.source.region.is_some() {
             self.source.pool().visit_locks(visit);
         }
     }
 
     fn in_use(&self) -> bool {
-        self.ledger.lock().guests > 0
+        self.large.lock().regions > 0
     }
 
     unsafe fn dispose(&self) -> Result<(), Error> {
@@ -264,19 +302,19 @@ impl fmt::Display for Heap {
         let name = self.name.split(|&byte| byte == 0).next().unwrap_or_default();
         match name.utf8_chunks().next() {
             Some(text) => write!(formatter, "heap \"{}\"", text.valid()),
-            None => write!(formatter, "heap {:p}", self.owner.get()),
+            None => write!(formatter, "heap {:p}", self.handle.get()),
         }
     }
 }
 
 /// The locks that come before every heap's own.
 pub fn visit_outer_locks(visit: VisitLock) {
-    visit(REGISTRY.raw_lock());
+    visit(REGISTRY.raw());
 }
 
 /// The locks that come after every heap's own.
 pub fn visit_inner_locks(visit: VisitLock) {
-    parking::visit_locks(visit);
+    cache_pool::visit_locks(visit);
     source::visit_locks(visit);
     span::visit_locks(visit);
 }

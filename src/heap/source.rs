@@ -7,7 +7,7 @@ use core::ptr::{self, NonNull};
 use super::page_map::{self, ADDRESS_LIMIT, PAGE};
 use super::pool::Pool;
 use super::span::Span;
-use super::{Heap, class, parking};
+use super::{Heap, cache_pool, class};
 use crate::abi::status::{Error, VTH_BAD_REGION, VTH_NO_MEMORY, VTH_REGION_TOO_SMALL};
 use crate::base::records;
 use crate::base::sync::{Lock, VisitLock};
@@ -21,6 +21,7 @@ pub struct Options<'a> {
     pub region: Option<Region>,
     pub name: &'a [u8],
     pub keep_readable: bool,
+    pub no_huge_pages: bool,
 }
 
 /// Memory that is lent to a heap.
@@ -71,7 +72,7 @@ impl Source {
     fn shared() -> Result<Self, Error> {
         let mut shared = SHARED.lock();
         // SAFETY: the record lasts until `unload`, when no heap is left.
-        *shared = shared.or_else(|| records::new(Pool::default).map(|pool| unsafe { pool.as_ref() }));
+        *shared = shared.or_else(|| Pool::shared().map(|pool| unsafe { pool.as_ref() }));
         Ok(Self { pool: shared.ok_or(Error(VTH_NO_MEMORY))?.into(), region: None, host: None })
     }
 
@@ -84,16 +85,16 @@ impl Source {
         if !uniform || host.is_some_and(|host| host.heap.get().is_null()) {
             return Err(Error(VTH_BAD_REGION));
         }
-        let pool = Pool::in_region(start, pages, host).and_then(|pool| records::new(|| pool));
+        let pool = Pool::in_region(start, pages, host);
         let region = Some(start.addr().get()..start.addr().get() + pages * PAGE);
         let source = Self { pool: pool.ok_or(Error(VTH_NO_MEMORY))?, region, host };
-        source.tell_host(1);
+        source.count_in_host(1);
         Ok(source)
     }
 
-    fn tell_host(&self, guests: i32) {
-        // SAFETY: the host is a live block, and its heap refuses to go while it has guests.
-        self.host.inspect(|host| unsafe { &*host.heap.get().cast::<Heap>() }.count_guests(host, guests));
+    fn count_in_host(&self, regions: i32) {
+        // SAFETY: the host is a live block, and its heap refuses to go while it has regions.
+        self.host.inspect(|host| unsafe { &*host.heap.get().cast::<Heap>() }.count_regions(host, regions));
     }
 
     #[inline(always)]
@@ -108,7 +109,7 @@ impl Drop for Source {
         if self.region.is_some() {
             // SAFETY: the pool came from `records`, and its one heap is gone.
             unsafe { records::free(self.pool) };
-            self.tell_host(-1);
+            self.count_in_host(-1);
         }
     }
 }
@@ -125,6 +126,6 @@ pub unsafe fn unload() {
     SHARED
         .lock()
         .take()
-        .inspect(|pool| parking::clear(pool))
+        .inspect(|pool| cache_pool::clear(pool))
         .inspect(|&pool| unsafe { records::free(NonNull::from(pool)) });
 }

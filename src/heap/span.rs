@@ -3,60 +3,86 @@
 //! Records lie apart from user memory and are reused only as records, so any thread may read one
 //! that the page map led it to, however stale.
 
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 
-use super::block::Block;
+use super::bin::Bin;
+use super::block::{Chain, Link};
 use super::class::Class;
 use super::page_map::PAGE;
 use crate::base::records;
 use crate::base::sync::{self, Field, Lock, VisitLock};
 
-/// The `trigger` of a span with no block to give, which needs attention at the next free.
-pub const FULL: u32 = u32::MAX;
+/// Where a span's carved blocks start.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    pub reciprocal: u64,
+    /// The low half of the first block's address.
+    pub start: u32,
+    /// The number of blocks, times the reciprocal's rounding error.
+    pub bound: u32,
+}
 
-/// More than any span of small blocks, and little enough for the arithmetic in `starts_block` to be exact.
-const NEAR: u64 = 1 << 30;
+impl Grid {
+    /// For an address in the span's pages.
+    ///
+    /// The offset of block `n`, times the reciprocal, wraps round to `n` times the reciprocal's rounding
+    /// error, while any other offset gives at least the reciprocal. So one comparison makes both tests.
+    #[inline(always)]
+    pub fn has_block_at(self, address: usize) -> bool {
+        u64::from((address as u32).wrapping_sub(self.start)).wrapping_mul(self.reciprocal) < self.bound.into()
+    }
+}
 
-/// The fields that a free needs come first, and fill one cache line.
+/// A thread's bin for one span. It catches a mass of frees without mixing blocks of different spans.
+#[derive(Default)]
+#[repr(C)]
+pub struct SpanBin {
+    pub bin: Bin,
+    /// The block that went in first.
+    pub last: Field<*mut u8>,
+    pub next_spare: Field<Option<&'static SpanBin>>,
+}
+
+/// Other threads' frees read its first cache line, which seldom changes.
 #[derive(Default)]
 #[repr(C, align(64))]
 pub struct Span {
-    /// Stands for the heap, the owning thread and `bin` at once, or is 0. Written under the shelf's lock.
-    pub key: Field<usize>,
     /// Null for memory that is free.
     pub heap: Field<*mut ()>,
+    /// What `owner_of` answers. It is here so that a query need not read a heap, which may be ending.
+    pub handle: Field<*mut ()>,
     /// Where its first block starts, which is in its first page.
     pub start: Field<*mut u8>,
+    /// The usable bytes of each block.
+    pub block_size: Field<usize>,
+    /// The span lists that it is in, whose lock guards the fields of the second cache line.
+    pub lists: Field<*mut ()>,
     reciprocal: Field<u64>,
-    /// The owning thread's bin for this class.
-    pub bin: Field<*mut ()>,
-    /// Written by the owning thread, or under the shelf's lock if there is none. So is `used`.
-    pub free: Field<Option<Block>>,
-    /// See [`Span::starts_block`]. 0 unless it has small blocks.
+    /// 0 unless it has small blocks.
     bound: Field<u32>,
-    /// The size of its small blocks, or 0.
-    pub block_size: Field<u32>,
-    /// Carved blocks that are not in `free`.
-    pub used: Field<u32>,
-    /// When `used` falls to this, its shelf must know. It is `FULL`, or the length of `returned`.
-    pub trigger: Field<u32>,
+    pub pages: Field<u32>,
+    pub class: Field<Class>,
+    pub is_large: Field<bool>,
+    pub is_extent: Field<bool>,
+    pub in_region: Field<bool>,
+    /// For a large block: how many regions lie in it.
+    pub regions: Field<u32>,
 
-    /// The last block of a ring of those that other threads freed. Under the shelf's lock.
-    pub returned: Field<Option<Block>>,
-    pub shelf: Field<*mut ()>,
+    free: Field<Link>,
+    free_count: Field<u32>,
+    /// Blocks cut from it so far, from its start.
+    carved: Field<u32>,
+    /// Blocks that have yet to be cut.
+    uncarved: Field<u32>,
+    /// For an extent: how many of its pages still cost memory.
+    pub dirty_pages: Field<u32>,
+    pub bin: Field<Option<&'static SpanBin>>,
     pub chunk: Field<*mut ()>,
     /// The large block of another heap in which this span's region lies.
     pub host: Field<Option<&'static Span>>,
     previous: Field<Option<&'static Span>>,
     next: Field<Option<&'static Span>>,
-    pub pages: Field<u32>,
-    /// Blocks cut from it so far, from its start.
-    pub carved: Field<u32>,
-    /// For a large block: how many regions lie in it.
-    pub guests: Field<u32>,
-    pub class: Field<Class>,
-    pub is_extent: Field<bool>,
-    pub in_region: Field<bool>,
 }
 
 static_assertions::const_assert_eq!(size_of::<Span>(), 128);
@@ -78,72 +104,90 @@ impl Span {
         self.base() + self.bytes()
     }
 
-    /// Whether one of its carved small blocks starts at an address.
-    ///
-    /// The offset of block `n`, times the reciprocal, wraps round to `n` times the reciprocal's rounding
-    /// error, while any other offset gives at least the reciprocal. So one comparison makes both tests.
     #[inline(always)]
-    pub fn starts_block(&self, address: usize) -> bool {
-        let offset = address.wrapping_sub(self.start.get().addr()) as u64;
-        offset < NEAR && offset.wrapping_mul(self.reciprocal.get()) < self.bound.get().into()
-    }
-
-    pub fn is_large(&self) -> bool {
-        self.block_size.get() == 0
+    pub fn grid(&self) -> Grid {
+        Grid {
+            reciprocal: self.reciprocal.get(),
+            start: self.start.get().addr() as u32,
+            bound: self.bound.get(),
+        }
     }
 
     /// The start of the block that holds an address, if it has one.
     pub fn block_of(&self, address: usize) -> Option<NonNull<u8>> {
         let start = self.start.get();
         let offset = address.checked_sub(start.addr()).filter(|&offset| offset < self.bytes())?;
-        if self.is_large() {
-            return NonNull::new(start);
+        if self.is_large.get() {
+            return NonNull::new(start).filter(|_| offset < self.block_size.get());
         }
         let shape = self.class.get().shape();
         let block = start.wrapping_add(shape.blocks_in(offset) * shape.size);
-        NonNull::new(block).filter(|_| self.starts_block(block.addr()))
+        NonNull::new(block).filter(|_| self.grid().has_block_at(block.addr()))
     }
 
     /// Sets up fresh pages for small blocks, with none carved yet.
     pub fn format(&self, class: Class) {
         self.start.update(|start| start.wrapping_add(class.stagger(start.addr(), self.bytes())));
         self.class.set(class);
-        self.block_size.set(class.size() as u32);
+        self.block_size.set(class.size());
         self.reciprocal.set(class.shape().reciprocal);
-        self.free.set(None);
-        self.returned.set(None);
-        self.used.set(0);
+        self.set_free(Chain::EMPTY);
         self.carved.set(0);
-        self.trigger.set(0);
+        self.uncarved.set(class.shape().blocks_in(self.end() - self.start.get().addr()) as u32);
+        self.bin.set(None);
     }
 
-    pub fn uncarved(&self) -> usize {
-        self.class.get().shape().blocks_in(self.end() - self.start.get().addr()) - self.carved.get() as usize
+    /// The addresses of the blocks that have been carved.
+    #[inline]
+    pub fn carved(&self) -> Range<usize> {
+        let start = self.start.get().addr();
+        start..start + self.carved.get() as usize * self.block_size.get()
     }
 
-    /// Lets [`Span::starts_block`] know of all that has been carved.
-    pub fn admit_carved(&self) {
-        let error = self.reciprocal.get().wrapping_mul(self.block_size.get().into());
-        self.bound.set(self.carved.get() * error as u32);
+    /// Cuts up to `most` blocks that were never used. It must have one.
+    #[inline]
+    pub fn carve(&self, most: usize) -> Chain {
+        let (count, size) = (self.uncarved.get().min(most as u32), self.block_size.get());
+        assert!(count > 0);
+        // SAFETY: the blocks lie in its pages, past all that have been handed out.
+        let chain =
+            unsafe { Chain::carve(self.start.get().with_addr(self.carved().end), size, count as usize) };
+        self.carved.update(|carved| carved + count);
+        self.uncarved.update(|uncarved| uncarved - count);
+        self.bound.set(self.carved.get() * self.reciprocal.get().wrapping_mul(size as u64) as u32);
+        chain
+    }
+
+    /// The blocks that have come back to it, besides those in its bin.
+    #[inline]
+    pub fn free(&self) -> Chain {
+        Chain { first: self.free.get(), count: self.free_count.get() as usize }
+    }
+
+    #[inline]
+    pub fn set_free(&self, chain: Chain) {
+        self.free.set(chain.first);
+        self.free_count.set(chain.count as u32);
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.free_count.get() > 0 || self.uncarved.get() > 0
+    }
+
+    /// How many of its blocks are live, or in some bin.
+    #[inline]
+    pub fn blocks_out(&self) -> usize {
+        self.carved.get().saturating_sub(self.free_count.get()) as usize
     }
 
     /// Makes it no heap's, so that every check fails.
+    #[inline]
     pub fn disown(&self) {
         self.heap.set(ptr::null_mut());
         self.start.update(|start| start.with_addr(self.base()));
         self.bound.set(0);
-        self.block_size.set(0);
-    }
-
-    /// The owning thread's free. Returns whether the shelf must now settle the span, which by then another
-    /// thread may have done.
-    #[inline(always)]
-    pub fn take_back(&self, block: Block) -> bool {
-        block.set_next(self.free.get());
-        self.free.publish(Some(block)); // a forked child must not see the block before its link
-        let used = self.used.get() - 1;
-        self.used.publish(used); // pairs with the shelf's test for an empty span
-        used <= self.trigger.get()
+        self.is_large.set(false);
     }
 }
 
@@ -174,11 +218,6 @@ impl SpanList {
     pub fn remove(&self, span: &Span) {
         span.previous.get().map_or(&self.0, |previous| &previous.next).set(span.next.get());
         span.next.get().inspect(|next| next.previous.set(span.previous.get()));
-    }
-
-    /// Empties it without following a link.
-    pub fn forget(&self) {
-        self.0.set(None);
     }
 
     #[inline]
@@ -216,21 +255,19 @@ mod tests {
     #[test]
     fn one_multiplication_finds_exactly_the_carved_blocks() {
         for class in Class::all() {
-            let (span, size) = (Span::default(), class.size());
-            span.start.set(ptr::without_provenance_mut(PAGE));
-            span.pages.set(class.shape().busy_pages as u32);
+            let (span, size, pages) = (Span::default(), class.size(), class.shape().busy_pages);
+            let mut memory = vec![0u8; (pages + 1) * PAGE];
+            span.start.set(memory.as_mut_ptr().map_addr(|start| start.next_multiple_of(PAGE)));
+            span.pages.set(pages as u32);
             span.format(class);
-            let carved = span.uncarved().div_ceil(2);
-            span.carved.set(carved as u32);
-            span.admit_carved();
+            let carved = span.carve(pages * PAGE / size / 2 + 1).iter().count();
             let start = span.start.get().addr();
-            let aliases = (31..64).flat_map(|bit| [start + (1 << bit), (start + 1).wrapping_sub(1 << bit)]);
-            for address in (span.base()..span.end()).chain(aliases) {
+            for address in span.base()..span.end() {
                 let index =
                     address.checked_sub(start).map(|offset| offset / size).filter(|&index| index < carved);
                 let expected = index.map(|index| start + index * size);
                 assert_eq!(span.block_of(address).map(|block| block.addr().get()), expected);
-                assert_eq!(span.starts_block(address), expected == Some(address));
+                assert_eq!(span.grid().has_block_at(address), expected == Some(address));
             }
         }
     }

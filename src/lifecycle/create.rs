@@ -57,8 +57,13 @@ pub fn heap(options: &heap::Options) -> Result<Handle, Error> {
 
 /// The same for two sets of options only if a heap made with one can stand for a heap made with the other.
 fn digest(options: &heap::Options) -> u64 {
-    let heap::Options { capacity, region, name, keep_readable } = *options;
-    let words = [capacity.map_or(0, NonZero::get), region.is_some().into(), keep_readable.into()];
+    let heap::Options { capacity, region, name, keep_readable, no_huge_pages } = *options;
+    let words = [
+        capacity.map_or(0, NonZero::get),
+        region.is_some().into(),
+        keep_readable.into(),
+        no_huge_pages.into(),
+    ];
     let words = words.into_iter().chain(name.iter().map(|&byte| byte.into()));
     words.fold(1, |mixed, word| (mixed ^ word as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29))
 }
@@ -89,7 +94,7 @@ fn new_heap(options: &heap::Options, pin: Pin) -> Result<Handle, Error> {
     let vacancy = Vacancy::new(pin)?;
     let source = heap::Source::new(options)?;
     let handle = vacancy.publish(Heap::new(source, options));
-    handle.as_heap().inspect(|heap| heap.set_owner(handle.as_ptr()));
+    handle.as_heap().inspect(|heap| heap.settle(handle.as_ptr()));
     Ok(handle)
 }
 

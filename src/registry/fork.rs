@@ -55,6 +55,7 @@ pub fn after(in_child: bool) {
     registry.visit_locks(&mut RawLock::thaw);
     registry.visit_tables(TableLock::after_fork);
     if in_child {
+        heap::forget_other_threads();
         registry.newest_first().for_each(|handle| handle.header().mutex.forget_other_threads());
     }
     drop(registry);

@@ -1,18 +1,18 @@
-//! A lock for short sections. Taking it is one atomic operation, and leaving it is a plain store.
+//! A lock that spins briefly and then sleeps in the kernel.
 
 use core::cell::UnsafeCell;
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::AtomicBool;
 
-use super::atomic::AtomicUsize;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
-use super::back_off;
+use super::atomic::{AtomicU32, AtomicUsize};
+use super::{SPINS, wait, wake_one};
 use crate::os;
 
-const FREE: usize = 0;
-const HELD: usize = 1;
-/// Rounds of `back_off`, which come to a little over its longest sleep.
-const LONGEST_COURTESY: u32 = 108;
+const FREE: u32 = 0;
+const HELD: u32 = 1;
+/// Held, and some thread may be asleep on it.
+const CONTENDED: u32 = 2;
 
 /// Called on each lock of a structure, in the order in which its code nests them.
 pub type VisitLock<'a> = &'a mut dyn FnMut(&RawLock);
@@ -37,68 +37,72 @@ pub fn is_damaged() -> bool {
 
 #[derive(Default)]
 pub struct RawLock {
-    /// `FREE`, `HELD`, or the id of a thread that froze it for a `fork`.
-    state: AtomicUsize,
-    /// A hint that some thread is waiting.
-    wanted: AtomicBool,
+    state: AtomicU32,
+    /// The thread that holds it for a `fork`, or 0.
+    frozen_by: AtomicUsize,
 }
 
 impl RawLock {
     #[inline]
-    pub(super) fn acquire(&self, state: usize) -> Entry {
-        // Pairs with `release`.
-        match self.state.compare_exchange(FREE, state, Acquire, Relaxed) {
-            Ok(_) => Entry::Took,
-            Err(_) => self.acquire_contended(state),
-        }
+    fn try_acquire(&self) -> bool {
+        self.state.compare_exchange(FREE, HELD, Acquire, Relaxed).is_ok() // pairs with `release`
+    }
+
+    #[inline]
+    pub(super) fn acquire(&self) -> Entry {
+        if self.try_acquire() { Entry::Took } else { self.acquire_contended() }
     }
 
     #[cold]
-    fn acquire_contended(&self, state: usize) -> Entry {
-        let mut round = 0u32;
-        loop {
-            match self.state.load(Relaxed) {
-                FREE if self.state.compare_exchange(FREE, state, Acquire, Relaxed).is_ok() => {
-                    self.wanted.store(false, Relaxed);
-                    return Entry::Took;
-                }
-                // Other libraries' fork handlers may allocate while this thread has everything frozen.
-                holder if holder == os::thread_id() => return Entry::Passed,
-                // Waiting for a killed holder would hang the process on its way out.
-                _ if os::other_threads_are_dead() => {
-                    DAMAGED.store(true, Relaxed);
-                    return Entry::TookFromKilledThread;
-                }
-                _ => back_off(round),
-            }
-            self.wanted.store(true, Relaxed);
-            round = round.saturating_add(1);
+    fn acquire_contended(&self) -> Entry {
+        // Other libraries' fork handlers may allocate while this thread has everything frozen.
+        if self.is_frozen_here() {
+            return Entry::Passed;
         }
+        for _ in 0..SPINS {
+            if self.state.load(Relaxed) == FREE && self.try_acquire() {
+                return Entry::Took;
+            }
+            core::hint::spin_loop();
+        }
+        while self.state.swap(CONTENDED, Acquire) != FREE {
+            // Waiting for a killed holder would hang the process on its way out.
+            if os::other_threads_are_dead() {
+                DAMAGED.store(true, Relaxed);
+                return Entry::TookFromKilledThread;
+            }
+            wait(&self.state, CONTENDED);
+        }
+        Entry::Took
     }
 
     #[inline]
     pub(super) fn release(&self) {
-        self.state.store(FREE, Release);
+        // A killed thread may also have held the system's list of sleepers.
+        if self.state.swap(FREE, Release) == CONTENDED && !os::other_threads_are_dead() {
+            wake_one(&self.state);
+        }
     }
 
-    /// For a thread that takes the lock again and again: lets a waiter, which may be asleep, have it first.
-    pub fn give_way(&self) {
-        (0..LONGEST_COURTESY).take_while(|_| self.wanted.load(Relaxed)).for_each(back_off);
-        self.wanted.store(false, Relaxed);
-    }
-
-    /// Keeps other threads out until [`RawLock::thaw`], so that a forked child finds the data whole.
+    /// Keeps other threads out until [`RawLock::thaw`], as for a `fork`, whose child must find the data whole.
+    /// This thread can still take the lock meanwhile.
     pub fn freeze(&self) {
-        self.acquire(os::thread_id());
+        self.acquire();
+        self.frozen_by.store(os::thread_id(), Relaxed);
     }
 
     /// [`RawLock::freeze`], unless the lock is held.
     pub fn try_freeze(&self) -> bool {
-        self.state.compare_exchange(FREE, os::thread_id(), Acquire, Relaxed).is_ok()
+        self.try_acquire().then(|| self.frozen_by.store(os::thread_id(), Relaxed)).is_some()
+    }
+
+    pub fn is_frozen_here(&self) -> bool {
+        self.frozen_by.load(Relaxed) == os::thread_id()
     }
 
     pub fn thaw(&self) {
-        if self.state.load(Relaxed) == os::thread_id() {
+        if self.is_frozen_here() {
+            self.frozen_by.store(0, Relaxed);
             self.release();
         }
     }
@@ -116,14 +120,19 @@ unsafe impl<T: Send> Sync for Lock<T> {}
 impl<T> Lock<T> {
     pub const fn new(value: T) -> Self {
         Self {
-            raw: RawLock { state: AtomicUsize::new(FREE), wanted: AtomicBool::new(false) },
+            raw: RawLock { state: AtomicU32::new(FREE), frozen_by: AtomicUsize::new(0) },
             value: UnsafeCell::new(value),
         }
     }
 
     #[inline]
     pub fn lock(&self) -> Guard<'_, T> {
-        Guard { lock: self, entry: self.raw.acquire(HELD) }
+        Guard { lock: self, entry: self.raw.acquire() }
+    }
+
+    #[inline]
+    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+        self.raw.try_acquire().then(|| Guard { lock: self, entry: Entry::Took })
     }
 
     pub fn raw(&self) -> &RawLock {

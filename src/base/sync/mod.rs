@@ -6,17 +6,24 @@ mod recursive;
 
 pub use core::sync::atomic;
 
-use crate::os;
+pub use crate::os::yield_now as pause;
+use crate::os::{self, wait, wake_one};
 
 pub use field::{Field, Word};
 pub use lock::{Guard, Lock, RawLock, VisitLock, is_damaged};
 pub use recursive::RecursiveMutex;
 
-/// Waits a little, and longer in later rounds. It ends in sleep so that a holder of lower priority can run.
-fn back_off(round: u32) {
-    match round {
-        0..64 => core::hint::spin_loop(),
-        64..96 => os::yield_now(),
-        _ => os::sleep(round.min(1000)),
-    }
+/// Tries for a held lock before sleeping. Most sections are shorter than a system call.
+const SPINS: u32 = 100;
+
+/// The cheap half of a full fence, for a fast path. It orders accesses only against a [`heavy_fence`].
+#[inline(always)]
+pub fn light_fence() {
+    atomic::compiler_fence(atomic::Ordering::SeqCst);
+}
+
+/// A full fence on every thread that has passed a [`light_fence`]. It is a system call.
+pub fn heavy_fence() {
+    atomic::fence(atomic::Ordering::SeqCst);
+    os::process_barrier();
 }

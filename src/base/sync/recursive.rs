@@ -15,7 +15,7 @@ impl RecursiveMutex {
     pub fn lock(&self) {
         let thread = os::thread_id();
         if self.holder.get() != thread {
-            self.raw.acquire(thread);
+            self.raw.acquire();
             self.holder.set(thread);
             self.depth.set(0);
         }

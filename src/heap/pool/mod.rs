@@ -1,215 +1,378 @@
 //! Where spans come from. One pool is shared by all heaps, so that each finds the others' warm memory.
 //! A heap in a user's region has a pool of its own.
+//!
+//! The state's lock is never held over a system call. Pages are cut out of the free extents first, and then
+//! committed or purged.
+
+mod growth;
+mod purge;
+
+mod huge_pages;
+mod state;
 
 mod bitmap;
 mod chunk;
-mod decay;
 mod extents;
-mod pages;
+mod retention;
 
 use core::ptr::NonNull;
+use core::{iter, mem};
 
+use super::area::{Area, HUGE_PAGE};
+use super::bin_map::BinMap;
 use super::page_map::{self, PAGE};
-use super::span::Span;
+use super::span::{self, Span, SpanList};
+use crate::base::records;
 use crate::base::sync::{self, Field, Guard, Lock, VisitLock};
+use crate::os;
+use bitmap::{Bitmap, Fact};
 use chunk::Chunk;
-use pages::Pages;
+use extents::GLANCE;
+pub use purge::TICK_BUDGET;
+use state::{Cut, State};
 
-/// Free memory that is not worth giving back unasked.
-const RETAINED: usize = (8 << 20) / PAGE;
-/// Each reservation doubles the pool, within these bounds.
-const SMALLEST_CHUNK: usize = (64 << 20) / PAGE;
-const LARGEST_CHUNK: usize = (4 << 30) / PAGE;
 /// A process that allocates less than this is never given a huge page.
-const SMALL_PAGED: usize = 256 << 10;
+const SMALL_PAGED: usize = 1 << 20;
+/// A block of more than this has a chunk to itself.
+pub const GIANT: usize = 32 << 20;
+/// What stays warm when the last heap has gone.
+const LEFT_FOR_THE_NEXT_HEAP: usize = (8 << 20) / PAGE;
 
-#[derive(Default)]
+/// How much of a span the program is likely to touch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Density {
+    Dense,
+    Unknown,
+    Sparse,
+}
+
+pub struct Request {
+    pub pages: usize,
+    pub align: usize,
+    pub density: Density,
+    /// Free pages that would best follow it.
+    pub room: usize,
+}
+
+impl Request {
+    fn is_solitary(&self) -> bool {
+        self.pages > GIANT / PAGE && self.align <= HUGE_PAGE
+    }
+}
+
 pub struct Pool {
-    pages: Lock<Pages>,
+    /// Held while pages are purged or address space changes, and taken before the state's lock. It holds the
+    /// bin map's table.
+    system: Lock<Area>,
+    state: Lock<State>,
+    pub bin_map: BinMap,
     is_region: bool,
-    /// Both are written under the lock, and spare most ticks from taking it.
+    /// Hints, which spare most calls from taking a lock.
     has_surplus: Field<bool>,
+    is_warm: Field<bool>,
+    used_pages: Field<usize>,
     last_tick: Field<u64>,
+    /// Whether the system has refused address space. Others then need what this pool does not.
+    is_starved: Field<bool>,
 }
 
 impl Pool {
+    pub fn shared() -> Option<NonNull<Self>> {
+        os::prepare_process_barrier();
+        let area = Area::new(HUGE_PAGE - SMALL_PAGED, SMALL_PAGED + PAGE)?;
+        Self::new(area.start(), Some(area), SMALL_PAGED / PAGE, None)
+    }
+
     /// A pool of whole pages that the user lends, perhaps from a large block of another heap.
-    pub fn in_region(start: NonNull<u8>, pages: usize, host: Option<&'static Span>) -> Option<Self> {
-        let pool = Self { is_region: true, ..Self::default() };
-        let mut state = pool.pages.lock();
-        state.stock()?;
-        let chunk = Chunk::over(start, pages)?;
-        chunk.vacant.host.set(host);
-        chunk.vacant.in_region.set(true);
-        page_map::set(chunk.base(), pages, Some(chunk.vacant));
-        state.add(chunk);
-        drop(state);
-        Some(pool)
+    pub fn in_region(start: NonNull<u8>, pages: usize, host: Option<&'static Span>) -> Option<NonNull<Self>> {
+        os::prepare_process_barrier();
+        Self::new(start, None, pages, host)
+    }
+
+    /// A pool in a record of its own.
+    fn new(
+        start: NonNull<u8>,
+        area: Option<Area>,
+        pages: usize,
+        host: Option<&'static Span>,
+    ) -> Option<NonNull<Self>> {
+        let (is_region, (bin_map, table)) = (area.is_none(), BinMap::new(start.addr().get(), pages)?);
+        bin_map.extend(&table, pages);
+        let vacant = span::new_record()?;
+        vacant.host.set(host);
+        vacant.in_region.set(is_region);
+        let pool = Self {
+            system: Lock::new(table),
+            state: Lock::new(State::new(vacant)),
+            bin_map,
+            is_region,
+            has_surplus: Field::default(),
+            is_warm: Field::default(),
+            used_pages: Field::default(),
+            last_tick: Field::default(),
+            is_starved: Field::default(),
+        };
+        drop(pool.stocked()?);
+        let chunk = Chunk::new(start, area, pages, false)?;
+        if is_region {
+            page_map::set(chunk.base(), pages, Some(vacant));
+        }
+        pool.adopt_chunk(chunk, pages)?;
+        records::new(|| pool)
+    }
+
+    /// As it was a moment ago.
+    #[inline]
+    pub fn used_pages(&self) -> usize {
+        self.used_pages.get()
     }
 
     #[inline]
-    fn lock(&self) -> Guard<'_, Pages> {
-        let mut state = self.pages.lock();
+    fn state(&self) -> Guard<'_, State> {
+        let mut state = self.state.lock();
         if state.was_abandoned() {
-            state.forget_chunks();
+            Self::start_afresh(&mut state);
         }
         state
     }
 
-    #[inline]
-    fn with<T>(&self, change: impl FnOnce(&mut Pages) -> T) -> T {
-        let mut state = self.lock();
-        let result = change(&mut state);
-        let surplus = state.dirty.saturating_sub(RETAINED);
-        state.decay.surplus_fell_to(surplus);
-        if self.has_surplus.get() != (surplus > 0) {
-            self.has_surplus.set(surplus > 0);
-        }
-        result
-    }
-
-    /// A span for no heap yet, and how many of its bytes may not be zero. Where it can, it leaves `room`
-    /// pages free after it.
-    pub fn take(&self, pages: usize, align: usize, room: usize) -> Option<(&'static Span, usize)> {
-        let needed = pages + (align - 1) / PAGE;
-        self.with(|state| {
-            let attempt = |state: &mut Pages| {
-                let roomy = (room > 0).then(|| state.extents.find(needed + room)).flatten();
-                let extent =
-                    roomy.or_else(|| state.extents.find(needed)).or_else(|| self.grow(state, needed))?;
-                state.cut(extent, pages, align)
-            };
-            attempt(state).or_else(|| self.make_way(state).and_then(|()| attempt(state)))
-        })
-    }
-
-    /// Reserves as much again as the pool has, or failing that less.
+    /// Forgets all chunks, without following a link.
     #[cold]
-    fn grow(&self, state: &mut Pages, needed: usize) -> Option<&'static Span> {
-        state.stock().filter(|()| !self.is_region)?;
-        let reserved: usize = state.chunks().map(|chunk| chunk.pages.get()).sum();
-        let small_paged = if reserved == 0 { SMALL_PAGED } else { 0 };
-        // With some to spare, so that ever larger requests do not each need a chunk.
-        let wanted = reserved.clamp(SMALLEST_CHUNK, LARGEST_CHUNK).max(needed + needed / 2);
-        let mut pages = wanted;
+    fn start_afresh(state: &mut State) {
+        let torn = mem::replace(state, State::new(state.vacant));
+        (state.heaps, state.readable_heaps) = (torn.heaps, torn.readable_heaps);
+    }
+
+    /// The state, with the records that a change needs.
+    #[inline]
+    fn stocked(&self) -> Option<Guard<'_, State>> {
+        let mut state = self.state();
+        while !state.is_well_stocked() {
+            drop(state);
+            let record = span::new_record();
+            state = self.state();
+            let Some(record) = record else { break };
+            state.add_record(record);
+        }
+        state.has_records().then_some(state)
+    }
+
+    fn with_bitmap<T>(&self, chunk: &Chunk, fact: Fact, work: impl FnOnce(Bitmap) -> T) -> T {
+        let _state = self.state();
+        work(chunk.bitmaps.borrow().of(fact))
+    }
+
+    /// A span for no heap yet, and how many of its bytes may not be zero.
+    #[inline]
+    pub fn take(&self, request: &Request) -> Option<(&'static Span, usize)> {
+        let cut = self.cut(request, GLANCE).or_else(|| self.cut_with_effort(request))?;
+        self.make_usable(&cut, request.density)?;
+        Some((cut.span, if self.is_region { cut.span.bytes() } else { cut.unzeroed_pages * PAGE }))
+    }
+
+    #[inline]
+    fn cut(&self, request: &Request, depth: usize) -> Option<Cut> {
+        let &Request { pages, align, room, .. } = request;
+        let mut state = self.stocked()?;
+        let extent = if request.is_solitary() && !self.is_region && depth == GLANCE {
+            let vacant = |chunk: &Chunk| chunk.is_solitary && chunk.free_at_end() == chunk.pages.get();
+            let tails = state.chunks().filter(|chunk| vacant(chunk)).filter_map(Chunk::tail);
+            tails.filter(|tail| tail.pages.get() as usize >= pages).max_by_key(|tail| tail.dirty_pages.get())
+        } else {
+            let roomy = (room > 0).then(|| state.warm.find(pages + room, align, depth)).flatten();
+            roomy.or_else(|| state.find(pages, align, depth))
+        }?;
+        let cut = state.take_from(extent, pages, align);
+        self.note_dirty(&state);
+        Some(cut)
+    }
+
+    /// Waits for pages that are being purged, and then tries the system and last every extent.
+    #[cold]
+    fn cut_with_effort(&self, request: &Request) -> Option<Cut> {
+        let table = self.system.lock();
         loop {
-            let chunk = Chunk::reserve(pages, small_paged.min(pages * PAGE), needed);
-            state.starved = chunk.is_none() || pages < wanted;
-            match chunk {
-                Some(chunk) => return Some(state.add(chunk)),
-                None if pages == needed => return None,
-                None => pages = (pages / 2).max(needed),
+            if let Some(cut) = self.cut(request, GLANCE) {
+                return Some(cut);
+            }
+            // Another thread may take the new pages first.
+            if self.is_region || self.stocked().is_none() || self.grow(&table, request).is_none() {
+                return self.cut(request, usize::MAX);
             }
         }
     }
 
-    /// The system said no, so gives it all the memory and address space that is not in use.
-    #[cold]
-    fn make_way(&self, state: &mut Pages) -> Option<()> {
-        (!self.is_region).then(|| {
-            while state.purge_step().is_some() {}
-            state.shed(|_| true);
-        })
-    }
-
-    /// Returns whether that began a surplus, which only ticks will now give to the system.
-    pub fn give_back(&self, spans: impl IntoIterator<Item = &'static Span>, keep_readable: bool) -> bool {
-        self.with(|state| {
-            for span in spans.into_iter().take_while(|_| !sync::is_damaged()) {
-                state.merge(span, keep_readable);
-            }
-            if state.starved {
-                state.shed(Pages::is_vacant);
-            }
-            state.dirty > RETAINED && !self.has_surplus.get()
-        })
-    }
-
-    /// Changes a span's length without moving it, if that can be done.
-    pub fn resize(&self, span: &'static Span, pages: usize, keep_readable: bool) -> Option<()> {
-        self.with(|state| match pages.cmp(&(span.pages.get() as usize)) {
-            _ if sync::is_damaged() => None,
-            core::cmp::Ordering::Less => state.shorten(span, pages, keep_readable),
-            core::cmp::Ordering::Equal => Some(()),
-            core::cmp::Ordering::Greater => state.extend(span, pages),
-        })
-    }
-
-    /// Purges what has lain unused for long enough.
+    /// Commits pages that were just cut, or frees them again if that fails.
     #[inline]
-    pub fn tick(&self, now: u64) {
-        if self.has_surplus.get() && self.last_tick.get() != now {
-            let keep = self.with(|state| {
-                self.last_tick.set(now);
-                let purge = state.decay.advance(now, state.dirty.saturating_sub(RETAINED));
-                (purge > 0).then(|| state.dirty.saturating_sub(purge))
-            });
-            keep.inspect(|&keep| self.purge_to(keep));
+    fn make_usable(&self, cut: &Cut, density: Density) -> Option<()> {
+        let fresh_pages = cut.span.pages.get() as usize - cut.dirty_pages;
+        if fresh_pages == 0 { Some(()) } else { self.commit(cut.span, fresh_pages, density) }
+    }
+
+    #[inline(never)]
+    fn commit(&self, span: &'static Span, fresh_pages: usize, density: Density) -> Option<()> {
+        self.state().retention.faulted(fresh_pages);
+        if self.is_region {
+            return Some(());
+        }
+        // Free pages that follow it come along, and count as dirty: a huge page brings them in anyway, and
+        // where committing is a system call, small spans can share one.
+        let mut huge = self.choose_huge_pages(span, density);
+        let mut state = self.state();
+        let ahead_pages = match os::COMMITS_EAGERLY {
+            true if span.bytes() < HUGE_PAGE / 8 => (state.used_pages / 8).min(HUGE_PAGE / PAGE),
+            true => 0,
+            false => huge.end.saturating_sub(span.end()) / PAGE,
+        };
+        let ahead =
+            (ahead_pages > 0).then(|| state.take_after(span, ahead_pages)).flatten().map(|cut| cut.span);
+        drop(state);
+        let end = ahead.unwrap_or(span).end();
+        huge.end = huge.end.min(end / HUGE_PAGE * HUGE_PAGE);
+        self.advise(Chunk::of(span), huge, true);
+        // SAFETY: the pages lie in the chunk's area.
+        if unsafe { os::commit(NonNull::new(span.start.get())?, end - span.base()) } {
+            ahead.inspect(|ahead| self.give_back([*ahead]));
+            return Some(());
+        }
+        let _system = self.system.lock();
+        iter::once(span).chain(ahead).for_each(|span| self.purge_span(span));
+        None
+    }
+
+    #[inline]
+    pub fn give_back(&self, spans: impl IntoIterator<Item = &'static Span>) {
+        let mut state = self.state();
+        spans.into_iter().take_while(|_| !sync::is_damaged()).for_each(|span| state.merge(span, true));
+        self.note_dirty(&state);
+    }
+
+    /// Lengthens a span without moving it, if the pages after it are free or can be had from the system.
+    pub fn extend(&self, span: &'static Span, pages: usize, density: Density) -> Option<()> {
+        let (chunk, more) = (Chunk::of(span), pages - span.pages.get() as usize);
+        let attempt = || self.stocked().filter(|_| !sync::is_damaged())?.take_after(span, more);
+        let is_last = || (self.state(), span.end() + chunk.free_at_end() * PAGE == chunk.end()).1;
+        let added = attempt().or_else(|| {
+            let table = (is_last() && !sync::is_damaged()).then(|| self.system.lock())?;
+            self.lengthen(&table, chunk, chunk.pages_of(span).start + pages).then(attempt)?
+        })?;
+        self.make_usable(&added, density)?;
+        page_map::set(added.span.base(), more, Some(span));
+        span.pages.set(pages as u32);
+        let mut state = self.state();
+        state.add_record(added.span);
+        self.note_dirty(&state);
+        Some(())
+    }
+
+    /// Frees the end of a span.
+    pub fn shorten(&self, span: &Span, pages: usize) -> Option<()> {
+        let (chunk, mut state) = (Chunk::of(span), self.stocked().filter(|_| !sync::is_damaged())?);
+        let whole = chunk.pages_of(span);
+        let tail = state.describe(chunk, whole.start + pages..whole.end);
+        span.pages.set(pages as u32);
+        state.merge(tail, true);
+        self.note_dirty(&state);
+        Some(())
+    }
+
+    /// Clears the first bytes of a span that was just taken. What the last user left mostly untouched, the next
+    /// is unlikely to need, so there the pages are dropped instead of written.
+    pub fn zero(&self, span: &Span, bytes: usize) {
+        let Some(start) = NonNull::new(span.start.get()) else { return };
+        let is_sparse =
+            !self.is_region && bytes > GIANT || !self.is_region && !os::is_mostly_resident(start, bytes);
+        if is_sparse {
+            self.advise(Chunk::of(span), span.base()..span.base() + bytes, false);
+        }
+        // SAFETY: the pages are the caller's, and usable.
+        unsafe {
+            if !(is_sparse && os::zero_lazily(start, bytes)) {
+                start.write_bytes(0, bytes);
+            }
         }
     }
 
     /// Gives back all free memory, and if address space is short, that too.
     pub fn trim(&self) {
         self.purge_to(0);
-        self.with(|state| {
-            if state.starved {
-                state.shed(|_| true)
-            }
-        });
+        if self.is_starved.get() {
+            self.shed();
+        }
     }
 
-    /// Purges until only `keep` pages are dirty. Other threads get the lock between steps.
-    fn purge_to(&self, keep: usize) {
-        // Counted out first, since they may free as fast as this purges.
-        let mut left = self.lock().dirty.saturating_sub(keep);
-        while left > 0
-            && let Some(purged) = self.with(Pages::purge_step)
-        {
-            left = left.saturating_sub(purged);
-            self.pages.raw().give_way();
+    /// The system said no, so gives it all the memory and address space that is not in use.
+    pub fn make_way(&self) {
+        if !self.is_region {
+            self.purge_to(0);
+            self.shed();
         }
     }
 
     pub fn longest_free(&self) -> usize {
-        self.lock().extents.longest() * PAGE
+        let _no_purge = self.system.lock();
+        self.state().longest_free()
     }
 
     pub fn attach(&self) {
-        self.lock().heaps += 1;
+        self.state().heaps += 1;
     }
 
-    /// Sets one of its heaps' flags, and counts that heap once.
-    pub fn keep_readable(&self, flag: &Field<bool>) {
-        let mut state = self.lock();
-        state.readable_heaps += usize::from(!flag.get());
+    /// Sets one of its heaps' flags, and counts that heap once. Returns whether the flag was clear.
+    pub fn count_readable(&self, flag: &Field<bool>) -> bool {
+        let (mut state, was_clear) = (self.state(), !flag.get());
+        state.readable_heaps += usize::from(was_clear);
         flag.set(true);
+        was_clear
     }
 
     /// Sees off a heap that has given back all its spans.
     pub fn detach(&self, was_readable: bool) {
-        self.with(|state| {
-            state.readable_heaps -= usize::from(was_readable);
-            if was_readable && state.readable_heaps == 0 {
-                state.stop_keeping();
-            }
-        });
-        self.purge_to(if self.is_region { 0 } else { RETAINED });
-        self.with(|state| {
-            state.heaps -= 1;
-            // While a heap lives its old addresses stay ours, so that a stale pointer is still recognised.
-            if state.heaps == 0 {
-                state.shed(|chunk| chunk.dirty_pages.get() == 0);
-            }
-        });
+        let mut state = self.state();
+        state.heaps -= 1;
+        state.readable_heaps -= usize::from(was_readable);
+        let (was_last, reserved) =
+            (state.heaps == 0, state.chunks().map(|chunk| chunk.pages.get()).sum::<usize>());
+        drop(state);
+        if was_readable {
+            self.stop_keeping();
+            self.purge_surplus(reserved);
+        }
+        if self.is_region {
+            self.purge_to(0);
+        } else if was_last && reserved > LEFT_FOR_THE_NEXT_HEAP {
+            // No call will come to do it later.
+            self.purge_to(LEFT_FOR_THE_NEXT_HEAP);
+            self.shed();
+        }
     }
 
     pub fn visit_locks(&self, visit: VisitLock) {
-        visit(self.pages.raw());
+        visit(self.system.raw());
+        visit(self.state.raw());
+    }
+
+    #[cfg(feature = "harness")]
+    pub fn check(&self) {
+        self.state().check();
     }
 }
 
-impl Pages {
-    fn purge_step(&mut self) -> Option<usize> {
-        self.chunks().find_map(|chunk| self.tracking(chunk, || chunk.purge_step()))
+impl Drop for Pool {
+    /// Gives the address space back, or a region's pages back to their host.
+    fn drop(&mut self) {
+        let mut state = self.state();
+        let records = SpanList::default();
+        while let Some(extent) = { state.warm.iter().chain(state.cold.iter()).next() } {
+            state.unfile(extent);
+            records.push(extent);
+        }
+        for chunk in state.chunks() {
+            page_map::set(chunk.base(), chunk.pages.get(), state.vacant.host.get());
+            // SAFETY: no heap is left to use it, and the iterator has read its link.
+            unsafe { records::free(NonNull::from(chunk)) };
+        }
+        records.push(state.vacant);
+        iter::from_fn(|| state.take_record().or_else(|| records.pop())).for_each(span::retire_record);
     }
 }

@@ -5,6 +5,7 @@ mod events;
 mod grace;
 mod memory;
 mod module;
+mod threads;
 pub(super) mod weak;
 
 use core::arch::asm;
@@ -14,6 +15,7 @@ pub(super) use events::subscribe;
 pub use events::watch_thread_exit;
 pub use memory::*;
 pub use module::ModulePin;
+pub use threads::*;
 
 use super::{Stage, begin_unloading, hooks, quietly};
 

@@ -1,59 +1,25 @@
 //! Each function's contract is on its twin in `linux/`.
 
+mod memory;
+mod threads;
+
 use core::arch::asm;
 use core::ffi::{CStr, c_void};
-use core::ptr::{self, NonNull};
+use core::ptr;
 
 use windows_sys::Win32::Foundation::{FreeLibrary, GetLastError, SetLastError};
 use windows_sys::Win32::Storage::FileSystem::WriteFile;
 use windows_sys::Win32::System::Console::{GetStdHandle, STD_ERROR_HANDLE};
 use windows_sys::Win32::System::Diagnostics::Debug::OutputDebugStringA;
 use windows_sys::Win32::System::LibraryLoader::{GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GetModuleHandleExW};
-use windows_sys::Win32::System::Memory::{
-    MEM_COMMIT, MEM_DECOMMIT, MEM_RELEASE, MEM_RESERVE, MEM_RESET, PAGE_READWRITE, VirtualAlloc, VirtualFree,
-    VirtualUnlock,
-};
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
 use windows_sys::Win32::System::SystemServices::{DLL_PROCESS_DETACH, DLL_THREAD_DETACH};
 use windows_sys::Win32::System::Threading::{Sleep, SwitchToThread};
 
+pub use memory::*;
+pub use threads::*;
+
 use super::{Stage, begin_unloading, hooks, quietly};
-
-pub fn reserve(size: usize) -> Option<NonNull<u8>> {
-    // SAFETY: a new reservation at an address of the system's choice disturbs nothing.
-    NonNull::new(quietly(|| unsafe { VirtualAlloc(ptr::null(), size, MEM_RESERVE, PAGE_READWRITE) }).cast())
-}
-
-pub unsafe fn commit(start: NonNull<u8>, size: usize) -> bool {
-    // SAFETY: the range is reserved, and pages that are already committed keep their contents.
-    !quietly(|| unsafe { VirtualAlloc(start.as_ptr().cast(), size, MEM_COMMIT, PAGE_READWRITE) }).is_null()
-}
-
-pub unsafe fn decommit(start: NonNull<u8>, size: usize) -> bool {
-    // SAFETY: the caller gives up the contents.
-    quietly(|| unsafe { VirtualFree(start.as_ptr().cast(), size, MEM_DECOMMIT) != 0 })
-}
-
-pub unsafe fn discard(start: NonNull<u8>, size: usize) {
-    // SAFETY: the caller gives up the contents, and neither call changes what can be accessed.
-    quietly(|| unsafe {
-        VirtualAlloc(start.as_ptr().cast(), size, MEM_RESET, PAGE_READWRITE);
-        // On pages that are not locked, this removes them from the working set.
-        VirtualUnlock(start.as_ptr().cast(), size);
-    });
-}
-
-pub unsafe fn release(start: NonNull<u8>, _size: usize) {
-    // SAFETY: nothing uses the reservation.
-    quietly(|| unsafe { VirtualFree(start.as_ptr().cast(), 0, MEM_RELEASE) });
-}
-
-pub unsafe fn release_tail(_start: NonNull<u8>, _size: usize) -> bool {
-    false
-}
-
-/// Large pages need a privilege, and can never be given back in part.
-pub fn prefer_huge_pages(_start: NonNull<u8>, _size: usize) {}
 
 #[inline(always)]
 pub fn thread_id() -> usize {

@@ -114,7 +114,7 @@ impl Debug {
     /// Tells it the handle that users know it by.
     pub fn set_handle(&self, handle: Handle) {
         self.handle.set(handle.as_ptr());
-        self.own_heap().as_ref().and_then(Handle::as_heap).inspect(|heap| heap.set_owner(handle.as_ptr()));
+        self.own_heap().as_ref().and_then(Handle::as_heap).inspect(|heap| heap.settle(handle.as_ptr()));
     }
 
     pub fn own_heap(&self) -> Option<Handle> {

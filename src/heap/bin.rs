@@ -1,0 +1,131 @@
+//! A bin: free blocks that one thread pushes and pops with no lock, and that any thread can still claim.
+//!
+//! The owner makes a counter odd, checks it against its limit, does its work, and makes it even again. To
+//! claim a bin, another thread zeroes both limits and issues a heavy fence. Once it then sees even counters,
+//! no call is half done and none can begin. Only the owner ever raises a limit again.
+//!
+//! The counters are also all that the fast paths contribute to the heap's statistics, and their limits bring
+//! a thread to the slow path now and then.
+
+use super::block::{Block, Chain, Link};
+use crate::base::sync::{self, Field};
+
+/// A counter's step for one block. Its lowest bit says that a call is under way.
+const STEP: u32 = 2;
+
+/// A new one is shut.
+#[derive(Default)]
+#[repr(C, align(32))]
+pub struct Bin {
+    head: Field<Link>,
+    pushes: Field<u32>,
+    push_limit: Field<u32>,
+    pops: Field<u32>,
+    pop_limit: Field<u32>,
+    block_size: Field<u32>,
+}
+
+/// Runs `work` unless the limit forbids it, and counts it if it succeeds.
+#[inline(always)]
+fn counted<T>(counter: &Field<u32>, limit: &Field<u32>, work: impl FnOnce() -> Option<T>) -> Option<T> {
+    let count = counter.get();
+    let busy = count + 1;
+    counter.publish(busy);
+    sync::light_fence(); // pairs with the heavy fence that follows `shut`
+    if busy <= limit.get()
+        && let Some(result) = work()
+    {
+        counter.publish(busy + 1); // pairs with `is_at_rest`
+        return Some(result);
+    }
+    core::hint::cold_path();
+    counter.publish(busy - 1);
+    None
+}
+
+/// For the owner alone.
+impl Bin {
+    #[inline(always)]
+    pub fn push(&self, block: Block) -> bool {
+        // A forked child must not see the block before its link.
+        counted(&self.pushes, &self.push_limit, || Some(self.head.publish(block.link_to(self.head.get()))))
+            .is_some()
+    }
+
+    /// `None` if it is shut or empty, or if its first block was written to.
+    #[inline(always)]
+    pub fn pop(&self) -> Option<Block> {
+        counted(&self.pops, &self.pop_limit, || {
+            let (block, next) = self.head.get().follow()?;
+            next.prefetch();
+            self.head.set(next);
+            Some(block)
+        })
+    }
+
+    /// Opens it with these contents and room for so many pushes, under the lock that a claim would hold.
+    #[inline]
+    pub fn open(&self, contents: Chain, pushes: usize) {
+        self.head.set(contents.first);
+        self.pops.set(0);
+        self.pop_limit.set(u32::MAX);
+        self.pushes.publish(contents.count as u32 * STEP);
+        self.push_limit.set((contents.count + pushes) as u32 * STEP);
+    }
+
+    #[inline]
+    pub fn set_block_size(&self, size: usize) {
+        self.block_size.set(size as u32);
+    }
+
+    #[inline(always)]
+    pub fn block_size(&self) -> usize {
+        self.block_size.get() as usize
+    }
+}
+
+/// For any thread. What a bin says is meaningless until it has been opened.
+impl Bin {
+    /// Exact while no call is under way.
+    #[inline]
+    pub fn len(&self) -> usize {
+        (self.pushes.acquire() / STEP).saturating_sub(self.pops.acquire() / STEP) as usize
+    }
+
+    /// For the owner, or for a thread that has claimed it.
+    #[inline]
+    pub fn contents(&self) -> Chain {
+        let count = self.len();
+        Chain { first: if count == 0 { Link::END } else { self.head.get() }, count }
+    }
+
+    #[inline]
+    pub fn shut(&self) {
+        self.push_limit.set(0);
+        self.pop_limit.set(0);
+    }
+
+    /// Takes away room for some pushes, as far as it has any.
+    #[inline]
+    pub fn reduce_room(&self, pushes: usize) {
+        self.push_limit.update(|limit| limit.saturating_sub(pushes as u32 * STEP));
+    }
+
+    /// Brings the next push to the slow path.
+    pub fn refuse_pushes(&self) {
+        self.push_limit.set(0);
+    }
+
+    pub fn is_at_rest(&self) -> bool {
+        (self.pushes.acquire() | self.pops.acquire()) % STEP == 0
+    }
+
+    /// Ends the call of an owner that a `fork` left behind, as if it had pushed nothing or popped a block. The
+    /// count is then at most the length of the chain.
+    pub fn abandon_call(&self) {
+        if !self.is_at_rest() {
+            self.pushes.update(|pushes| pushes / STEP * STEP);
+            self.pops.update(|pops| pops.next_multiple_of(STEP));
+        }
+    }
+}

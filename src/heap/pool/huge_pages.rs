@@ -1,0 +1,69 @@
+//! Where to ask for huge pages. They pay where memory is dense, and multiply it where it is sparse.
+//!
+//! Small blocks are dense by construction. For larger ones, now and then a huge page's worth is left on small
+//! pages as a sample. If the program touches most of it, that earns credit for the memory that comes next.
+
+use core::ops::Range;
+use core::ptr::NonNull;
+
+use super::bitmap::Fact;
+use super::chunk::Chunk;
+use super::{Density, Pool};
+use crate::heap::area::HUGE_PAGE;
+use crate::heap::page_map::PAGE;
+use crate::heap::span::Span;
+use crate::os;
+
+/// A dense sample earns as many bytes as are in use, within these bounds.
+const CREDIT: (usize, usize) = (8 << 20, 32 << 20);
+
+#[derive(Default)]
+pub struct Evidence {
+    sample: Option<NonNull<u8>>,
+    credit: usize,
+}
+
+impl Pool {
+    /// The whole huge pages to ask for, of those that start in a span that was just cut. The last may reach past
+    /// the span, over pages that are free at the moment.
+    pub(super) fn choose_huge_pages(&self, span: &Span, density: Density) -> Range<usize> {
+        let wanted = span.base().next_multiple_of(HUGE_PAGE)..span.end().next_multiple_of(HUGE_PAGE);
+        if wanted.is_empty() || density == Density::Sparse {
+            return 0..0;
+        }
+        if density == Density::Dense {
+            return wanted;
+        }
+        let sample = self.state().evidence.sample.take();
+        let verdict = sample.map(|sample| os::is_mostly_resident(sample, HUGE_PAGE));
+        let mut state = self.state();
+        let earned = (state.used_pages * PAGE).clamp(CREDIT.0, CREDIT.1);
+        let evidence = &mut state.evidence;
+        let credit = verdict.map_or(evidence.credit, |is_dense| if is_dense { earned } else { 0 });
+        evidence.credit = credit.saturating_sub(wanted.len());
+        if evidence.credit > 0 {
+            return wanted;
+        }
+        evidence.sample = NonNull::new(span.start.get().with_addr(wanted.start));
+        drop(state);
+        self.advise(Chunk::of(span), wanted.start..wanted.start + HUGE_PAGE, false);
+        if credit > 0 { wanted.start + HUGE_PAGE..wanted.end } else { 0..0 }
+    }
+
+    /// Asks for huge pages, or takes that back, for each huge page that a range touches.
+    pub(super) fn advise(&self, chunk: &Chunk, addresses: Range<usize>, wanted: bool) {
+        if addresses.is_empty() {
+            return;
+        }
+        let state = self.state();
+        let end = addresses.end.next_multiple_of(HUGE_PAGE).min(chunk.end());
+        let (pages, bitmaps) =
+            (chunk.pages_at(addresses.start / HUGE_PAGE * HUGE_PAGE..end), chunk.bitmaps.borrow());
+        let changes = bitmaps.of(Fact::Huge).end_of_last(pages.clone(), !wanted).is_some();
+        bitmaps.of(Fact::Huge).fill(pages.clone(), wanted);
+        drop((bitmaps, state));
+        if changes {
+            os::advise_huge_pages(chunk.page(pages.start), pages.len() * PAGE, wanted);
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Reallocation: when a block stays, and where it goes when it moves.
+
+use core::ptr::NonNull;
+
+use super::large::Purpose;
+use super::span::Span;
+use super::{Heap, class, class_for};
+use crate::allocator::{Align, Allocator};
+
+/// Whether a small block is large enough for a size, and not so large that moving would be worth it.
+#[inline(always)]
+fn suits(usable: usize, size: usize) -> bool {
+    size <= usable && usable <= 2 * size + 128
+}
+
+impl Heap {
+    /// # Safety
+    /// As for [`Allocator::reallocate`].
+    #[inline(always)]
+    pub(super) unsafe fn reallocate_fast(
+        &self,
+        old: NonNull<u8>,
+        size: usize,
+        align: Align,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the caller gives the block up.
+        unsafe {
+            match self.own_live_block(old.as_ptr()) {
+                Some((bin, _)) => self.reallocate_small(old, size, align, bin.block_size()),
+                None => self.reallocate_slow(old, size, align),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Allocator::reallocate`].
+    #[inline(never)]
+    unsafe extern "C" fn reallocate_slow(
+        &self,
+        old: NonNull<u8>,
+        size: usize,
+        align: Align,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the caller gives the block up.
+        unsafe {
+            match self.live_block(old.as_ptr())? {
+                (span, Some(_)) => self.reallocate_small(old, size, align, span.block_size.get()),
+                (span, None) => self.reallocate_large(span, old, size, align),
+            }
+        }
+    }
+
+    /// # Safety
+    /// The block is a live small one of this size, which the caller gives up.
+    #[inline(always)]
+    unsafe fn reallocate_small(
+        &self,
+        old: NonNull<u8>,
+        size: usize,
+        align: Align,
+        usable: usize,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the contract is the same.
+        if suits(usable, size) && align.fits(old) {
+            Some(old)
+        } else {
+            unsafe { self.move_small(old, size, align, usable) }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Heap::reallocate_small`].
+    #[inline(never)]
+    unsafe extern "C" fn move_small(
+        &self,
+        old: NonNull<u8>,
+        size: usize,
+        align: Align,
+        usable: usize,
+    ) -> Option<NonNull<u8>> {
+        // SAFETY: the caller gives the block up.
+        let moved = self.copy(old, usable, size, align).inspect(|_| unsafe { self.deallocate(old.as_ptr()) });
+        // Shrinking must work in a heap that is full.
+        moved.or((size <= usable && align.fits(old)).then_some(old))
+    }
+
+    fn reallocate_large(
+        &self,
+        span: &'static Span,
+        old: NonNull<u8>,
+        size: usize,
+        align: Align,
+    ) -> Option<NonNull<u8>> {
+        let usable = span.block_size.get();
+        let in_place = || {
+            (align.fits(old) && (self.resize_large(span, size).is_some() || size <= usable)).then_some(old)
+        };
+        let moved = || self.copy(old, usable, size, align).inspect(|_| self.free_large(span));
+        let becomes_small = size <= class::LARGEST / 4 && class_for(size, align).is_some();
+        // A move that fails has emptied the bins, which may have made room.
+        (!becomes_small).then(in_place).flatten().or_else(moved).or_else(in_place)
+    }
+
+    /// A new block with an old one's contents. What grew once is likely to grow again, so it gets room to.
+    #[inline(always)]
+    fn copy(&self, old: NonNull<u8>, usable: usize, size: usize, align: Align) -> Option<NonNull<u8>> {
+        let grows = size > usable;
+        let new = match class_for(size, align) {
+            Some(_) if grows && self.budget.is_unlimited() => {
+                self.allocate(size.max((2 * usable + 64).min(class::LARGEST)), align)
+            }
+            Some(_) => self.allocate(size, align),
+            None => self.allocate_large_for(
+                if grows { Purpose::Growing(usable) } else { Purpose::Plain },
+                size,
+                align,
+            ),
+        }?;
+        // SAFETY: they are two live blocks, and each is at least this long.
+        unsafe { old.copy_to_nonoverlapping(new, usable.min(size)) };
+        Some(new)
+    }
+}
