@@ -10,8 +10,8 @@ use std::time::Duration;
 use libtest_mimic::{Arguments, Completion, Trial};
 use native::{Binary, Link, Run, Toolchain};
 
-const PARTS: [&str; 8] =
-    ["loading", "late", "threads", "fork", "memory", "exhaustion", "failures", "arguments"];
+const PARTS: &str =
+    "loading late threads fork answers stray memory reach footprint huge_pages exhaustion failures arguments";
 
 const LINUX: &[Toolchain] = &[Toolchain::Default];
 const WINDOWS: &[Toolchain] = &[Toolchain::Msvc];
@@ -32,7 +32,7 @@ enum Plugins {
 
 fn host(toolchain: Toolchain) -> Binary {
     let host = toolchain.compile("tests-c/hosts/host.cpp").link(Link::Static);
-    let host = PARTS.iter().fold(host, |host, part| host.source(format!("tests-c/hosts/{part}.cpp")));
+    let host = PARTS.split(' ').fold(host, |host, part| host.source(format!("tests-c/hosts/{part}.cpp")));
     if toolchain.is_windows() {
         return host.program();
     }
@@ -40,7 +40,7 @@ fn host(toolchain: Toolchain) -> Binary {
     host.link_flag("-rdynamic").link_flag("-Wl,--exclude-libs,ALL").program()
 }
 
-/// Returns what the scenario printed.
+/// Runs a scenario in each of its shapes, and returns what it printed.
 fn run(scenario: &str, toolchain: Toolchain, link: Link, copies: usize) -> String {
     let plugin = toolchain.compile("tests-c/hosts/plugin.cpp").link(link).link_flag("-s").plugin().path;
     let dir = tempfile::tempdir().unwrap();
@@ -50,12 +50,19 @@ fn run(scenario: &str, toolchain: Toolchain, link: Link, copies: usize) -> Strin
         path
     };
     let plugins: Vec<PathBuf> = (0..copies).map(copy).collect();
-    let mut command = host(toolchain).command();
-    // glibc would reserve 64 MiB for a new thread's `malloc` now and then, and blur the measurements.
-    command.arg(scenario).args(plugins).env("MALLOC_ARENA_MAX", "1");
-    let outcome = command.finish_within(Duration::from_secs(240)).success();
-    assert!(outcome.stdout.ends_with("finished\n"), "{outcome}");
-    outcome.stdout
+    let (host, mut printed) = (host(toolchain), String::new());
+    for shape in 0.. {
+        let mut command = host.command();
+        // glibc would reserve 64 MiB for a new thread's `malloc` now and then, and blur the measurements.
+        command.arg(scenario).args(&plugins).env("MALLOC_ARENA_MAX", "1").env("SHAPE", shape.to_string());
+        let outcome = command.finish_within(Duration::from_secs(240)).success();
+        assert!(outcome.stdout.ends_with("finished\n"), "{outcome}");
+        printed += &outcome.stdout;
+        if !outcome.stdout.contains("another follows") {
+            break;
+        }
+    }
+    printed
 }
 
 fn check(scenario: &str, systems: &[Toolchain], plugins: Plugins, show_output: bool) -> Completion {
@@ -115,6 +122,7 @@ scenarios! {
     two_thousand_threads_at_once: BOTH, None;
     ten_thousand_short_threads_are_flat: BOTH, None;
     destroy_while_threads_sleep_or_exit: BOTH, None;
+    owners_are_looked_up_while_heaps_come_and_go: BOTH, None;
     fibers_move_between_threads_and_are_deleted: WINDOWS, None;
     calls_are_no_cancellation_points: LINUX, None;
     no_thread_local_key_is_left: LINUX, None;
@@ -127,6 +135,15 @@ scenarios! {
     fork_while_the_first_heap_is_made: LINUX, Copies(1);
     fork_while_another_thread_holds_the_callers_mutex: LINUX, None;
 
+    a_block_that_moves_back_to_a_freed_address_is_not_refused: BOTH, None;
+    a_live_block_may_hold_any_bytes: BOTH, None;
+    a_freed_aligned_block_can_be_had_again: BOTH, None;
+    the_largest_request_succeeds_while_threads_sleep: BOTH, None;
+
+    a_write_after_free_is_reported: BOTH, None;
+    a_write_after_free_leaves_the_heap_sound: BOTH, None;
+    a_game_can_read_4_kib_past_each_block: BOTH, None;
+
     trim_while_the_allocating_thread_sleeps: BOTH, None;
     trim_while_the_freeing_threads_sleep: BOTH, None;
     trim_while_many_threads_that_freed_small_blocks_sleep: BOTH, None;
@@ -138,6 +155,21 @@ scenarios! {
     ten_thousand_heaps_cost_64_kib_each: BOTH, None;
     eight_gibibytes_in_a_hundred_million_blocks: BOTH, None;
 
+    ended_threads_leave_their_free_memory_to_new_ones: BOTH, None;
+    trim_reaches_the_caches_of_sleeping_threads: BOTH, None;
+    light_use_reaches_the_caches_of_sleeping_threads: BOTH, None;
+    an_empty_region_is_within_reach_while_threads_sleep: BOTH, None;
+
+    an_idle_process_keeps_little_of_what_it_freed: BOTH, None;
+    zeroed_blocks_stay_untouched: BOTH, None;
+    sparse_blocks_cost_only_their_used_pages: BOTH, None;
+    wide_alignments_cost_no_memory: BOTH, None;
+    a_growing_block_peaks_near_its_size: BOTH, None;
+    a_hundred_lightly_used_copies_stay_under_64_mib: BOTH, Copies(100);
+    one_small_block_locks_little_memory: LINUX, None;
+    purged_pages_ask_for_no_huge_pages: LINUX, None;
+    a_heap_can_refuse_huge_pages: BOTH, None;
+
     each_size_fills_the_address_space: LINUX, None;
     one_size_after_another_fills_the_address_space: LINUX, None;
     no_address_space_at_all: LINUX, None;
@@ -147,4 +179,5 @@ scenarios! {
     each_system_call_starts_a_run_of_failures: BOTH, Copies(1);
 
     bad_arguments_get_a_status: BOTH, None;
+    heap_options_of_version_0_1_still_work: BOTH, None;
 }

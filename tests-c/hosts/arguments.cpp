@@ -1,4 +1,6 @@
 // Bad arguments get a status whose message names the cause, and leave outputs alone.
+#include <cstddef>
+
 #include "host.hpp"
 
 static vth_allocator *out;
@@ -68,4 +70,29 @@ SCENARIO(bad_arguments_get_a_status) {
 
     // No refused call has kept a hold on it.
     owner.destroy();
+}
+
+SCENARIO(heap_options_of_version_0_1_still_work) {
+    struct Released {
+        size_t struct_size, capacity;
+        void *region;
+        size_t region_size;
+        const char *name;
+        bool keep_freed_readable;
+    };
+    // An older program leaves anything in its struct's padding, so no newer field may lie there.
+    CHECK(offsetof(vth_heap_options, no_huge_pages) >= sizeof(Released));
+    Released given[2];
+    memset(given, one_of({0x00, 0xFF}), sizeof given);
+    Released &options = given[0];
+    options.struct_size = sizeof options, options.capacity = 16 * MiB;
+    options.region = malloc(options.region_size = 32 * MiB);
+    options.name = "released", options.keep_freed_readable = false;
+    Heap heap = Heap::make({}, reinterpret_cast<vth_heap_options *>(given));
+    Marked block = heap.allocate(MiB);
+    CHECK(heap.stats().capacity == options.capacity && !heap.try_allocate(16 * MiB));
+    CHECK(uintptr_t(block.start) - uintptr_t(options.region) < options.region_size);
+    heap.free(block);
+    heap.churn();
+    heap.destroy();
 }

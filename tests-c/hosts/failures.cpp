@@ -1,6 +1,7 @@
 // Fails each system call in turn, over a plugin's whole life.
 #include <cerrno>
 
+#include "imports.hpp"
 #include "kinds.hpp"
 
 // Calls are counted while the plugin is loaded. Those from `first` to `last` fail.
@@ -27,21 +28,6 @@ static bool refused() {
 }
 
 #ifdef _WIN32
-static void replace_import(void *module, const char *name, void *replacement) {
-    auto *base = static_cast<char *>(module);
-    auto *headers =
-        reinterpret_cast<IMAGE_NT_HEADERS *>(base + static_cast<IMAGE_DOS_HEADER *>(module)->e_lfanew);
-    IMAGE_DATA_DIRECTORY imports = headers->OptionalHeader.DataDirectory[IMAGE_DIRECTORY_ENTRY_IAT];
-    auto **entries = reinterpret_cast<void **>(base + imports.VirtualAddress);
-    DWORD protection, replaced = 0;
-    CHECK(VirtualProtect(entries, imports.Size, PAGE_READWRITE, &protection));
-    void *real = reinterpret_cast<void *>(GetProcAddress(GetModuleHandleA("kernel32"), name));
-    for (size_t index = 0; index < imports.Size / sizeof *entries; index++) {
-        if (entries[index] == real) entries[index] = replacement, replaced++;
-    }
-    CHECK(replaced > 0);
-}
-
 static void *virtual_alloc(void *start, SIZE_T size, DWORD kind, DWORD protection) {
     return refused() ? nullptr : VirtualAlloc(start, size, kind, protection);
 }

@@ -1,5 +1,7 @@
 #include "host.hpp"
 
+#include <utility>
+
 static const Scenario *scenarios;
 
 Scenario::Scenario(const char *name, void (*run)()) : name(name), run(run), next(scenarios) {
@@ -12,10 +14,20 @@ Heap Heap::make(Library library, const vth_heap_options *options) {
     return heap;
 }
 
-size_t Heap::live_blocks() const {
+Heap Heap::in_region(size_t size) {
+    vth_heap_options options = VTH_HEAP_OPTIONS_INIT;
+    CHECK(options.region = malloc(options.region_size = size));
+    return make({}, &options);
+}
+
+void Heap::free_all(Blocks &blocks) const {
+    for (void *&block : blocks) library.free(handle, std::exchange(block, nullptr));
+}
+
+vth_stats Heap::stats() const {
     vth_stats stats = VTH_STATS_INIT;
     CHECK(library.get_stats(handle, &stats) == VTH_OK);
-    return stats.live_blocks;
+    return stats;
 }
 
 void Heap::churn(int blocks) const {
@@ -28,6 +40,22 @@ void Heap::churn(int blocks) const {
         slot = allocate(random.size(blocks % 8 ? 8 : 16));
     }
     for (const Marked &block : live) free(block);
+}
+
+void Heap::use_lightly(long long enough) const {
+    for (int step = 0; step < 200 && usage().memory > enough; step++) {
+        free(allocate(64));
+        sleep_ms(20);
+    }
+}
+
+void Reports::listen() {
+    count = 0;
+    auto keep = [](const vth_report *report, void *) {
+        if (count++ == 0) fprintf(stderr, "%s\n", report->message);
+        kind = report->kind, address = report->address;
+    };
+    vth_set_report_handler(keep, nullptr);
 }
 
 PLUGIN_EXPORT void host_event(Event event, Library library) { Plugin::on_event(event, library); }

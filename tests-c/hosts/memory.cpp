@@ -3,13 +3,6 @@
 
 #include "host.hpp"
 
-// What threads cost when they do nothing. Wine commits megabytes of stack for each.
-static long long idle_threads_memory(int count) {
-    Usage before = usage();
-    Sleepers idle(count, [](int) {});
-    return usage().memory - before.memory;
-}
-
 // 1 GiB of touched blocks of many sizes, made by threads that then sleep.
 class Gibibyte {
     std::vector<void *> blocks = std::vector<void *>(1 << 20);
@@ -33,9 +26,7 @@ public:
         Random random(1);
         for (long long total = 0; total < GiB;) {
             size_t size = random.size(doublings);
-            char *block = static_cast<char *>(blocks.at(count++) = vth_alloc(heap.handle, size));
-            CHECK(block);
-            for (size_t offset = 0; offset < size; offset += 4096) block[offset] = 1;
+            blocks.at(count++) = heap.touched(size);
             total += size;
         }
         CHECK(usage().resident - before.resident > GiB * 9 / 10);
@@ -60,13 +51,7 @@ public:
         check_at_most("kept of 1 GiB", usage().*measure - before.*measure, GiB / 20);
     }
 
-    // Four seconds of one small block at a time, which the thread's cache can always supply.
-    void use_lightly() const {
-        for (int step = 0; step < 1000 && usage().memory - before.memory > GiB / 20; step++) {
-            heap.free(heap.allocate(64));
-            sleep_ms(20);
-        }
-    }
+    void use_lightly() const { heap.use_lightly(before.memory + GiB / 20); }
 };
 
 constexpr int SMALL = 10, SMALL_AND_LARGE = 17;
@@ -193,8 +178,7 @@ SCENARIO(eight_gibibytes_in_a_hundred_million_blocks) {
         *node = {list, index};
         list = node;
     }
-    vth_stats stats = VTH_STATS_INIT;
-    CHECK(vth_get_stats(heap.handle, &stats) == VTH_OK);
+    vth_stats stats = heap.stats();
     CHECK(stats.live_blocks == BLOCKS && stats.live_bytes == 88 * BLOCKS &&
           stats.live_bytes > size_t(8 * GiB));
     check_at_most("memory", usage().memory - before.memory, stats.live_bytes * 21 / 20);

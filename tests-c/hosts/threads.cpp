@@ -1,4 +1,6 @@
 // Many threads, short threads, sleeping threads and fibers.
+#include <algorithm>
+
 #include "host.hpp"
 
 SCENARIO(two_thousand_threads_at_once) {
@@ -50,6 +52,40 @@ SCENARIO(destroy_while_threads_sleep_or_exit) {
         next.churn(20);
         next.destroy();
     }
+    lasting.destroy();
+}
+
+SCENARIO(owners_are_looked_up_while_heaps_come_and_go) {
+    Heap lasting = Heap::make();
+    Marked small = lasting.allocate(64), lent = lasting.allocate(MiB);
+    std::atomic<void *> passing{nullptr};
+    std::atomic<vth_allocator *> found{nullptr};
+    std::atomic<int> lookups{0};
+    std::vector<vth_allocator *> made;
+    auto was_made = [&](vth_allocator *heap) { return std::count(made.rbegin(), made.rend(), heap) > 0; };
+    {
+        Busy askers(one_of({1, 3}), [&](int) {
+            CHECK(vth_allocator_of(small.start) == lasting.handle && !vth_allocator_of(&lookups));
+            // This is in a live block of `lasting`, whether or not another heap has it as a region.
+            CHECK(vth_allocator_of(lent.start + MiB / 2));
+            if (vth_allocator *owner = vth_allocator_of(passing)) found = owner;
+            lookups++;
+        });
+        for (int round = 0; round < 3000 || lookups < 100000; round++) {
+            vth_heap_options options = VTH_HEAP_OPTIONS_INIT;
+            if (round % 2) options.region = lent.start + 64, options.region_size = MiB - 128;
+            Heap heap = Heap::make({}, &options);
+            if (!was_made(heap.handle)) made.push_back(heap.handle);
+            Marked block = heap.allocate(round % 3 ? 48 : 100 * KiB);
+            passing = block.start;
+            CHECK(vth_allocator_of(block.start) == heap.handle);
+            heap.free(block);
+            heap.destroy();
+            vth_allocator *owner = found.exchange(nullptr);
+            CHECK(!owner || owner == lasting.handle || was_made(owner));
+        }
+    }
+    lasting.free(small), lasting.free(lent);
     lasting.destroy();
 }
 

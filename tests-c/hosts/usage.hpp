@@ -27,6 +27,12 @@ inline Usage usage() {
     return total;
 }
 
+inline long long peak_resident() {
+    PROCESS_MEMORY_COUNTERS counters;
+    CHECK(GetProcessMemoryInfo(GetCurrentProcess(), &counters, sizeof counters));
+    return counters.PeakWorkingSetSize;
+}
+
 // The next thread-local and fiber-local slots to be given out. They rise if any are leaked.
 inline long next_thread_local_key() {
     DWORD thread = TlsAlloc(), fiber = FlsAlloc(nullptr);
@@ -45,6 +51,15 @@ inline Usage usage() {
     long long mapped, resident, of_files;
     CHECK(sscanf(text, "%lld %lld %lld", &mapped, &resident, &of_files) == 3);
     return {mapped * 4 * KiB, resident * 4 * KiB, (resident - of_files) * 4 * KiB};
+}
+
+// `getrusage` would count the peak of the program that started this one.
+inline long long peak_resident() {
+    FILE *status = fopen("/proc/self/status", "r");
+    long long peak = 0;
+    for (char line[256]; !peak && fgets(line, sizeof line, status);) sscanf(line, "VmHWM: %lld", &peak);
+    CHECK(peak > 0 && fclose(status) == 0);
+    return peak * KiB;
 }
 
 inline long next_thread_local_key() {
