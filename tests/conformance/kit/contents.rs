@@ -23,24 +23,31 @@ static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
 pub struct Filled {
     pub start: Address,
     pub size: usize,
-    tag: usize,
+    /// Where in the noise its contents start. `None` for a block that is left as the allocator gave it.
+    tag: Option<usize>,
 }
 
 impl Filled {
     pub fn new(start: Address, size: usize, tag: usize) -> Self {
-        let block = Self { start, size, tag: tag.wrapping_mul(7919) % PERIOD };
+        let tag = tag.wrapping_mul(7919) % PERIOD;
+        let block = Self { start, size, tag: Some(tag) };
         for stripe in block.stripes(size) {
             // SAFETY: that a block is writable for its size is under test.
-            unsafe { block.bytes(&stripe).as_mut() }.unwrap().copy_from_slice(block.expected(&stripe));
+            unsafe { block.bytes(&stripe).as_mut() }.unwrap().copy_from_slice(noise(tag, &stripe));
         }
         block
+    }
+
+    /// A block that keeps whatever it held while it was free. Nothing is expected of its contents.
+    pub fn unwritten(start: Address, size: usize) -> Self {
+        Self { start, size, tag: None }
     }
 
     /// Checks that a block begins with `size` zeroes, without touching all of a long one.
     #[track_caller]
     pub fn expect_zeroes(start: Address, size: usize) {
         static ZEROES: [u8; HEAD] = [0; _];
-        Self { start, size, tag: 0 }.compare(size, |stripe| &ZEROES[..stripe.len()]);
+        Self { start, size, tag: None }.compare(size, |stripe| &ZEROES[..stripe.len()]);
     }
 
     #[track_caller]
@@ -51,7 +58,9 @@ impl Filled {
     /// Checks what a reallocation to `size` bytes had to keep.
     #[track_caller]
     pub fn verify_moved(&self, start: Address, size: usize) {
-        Self { start, ..*self }.compare(size, |stripe| self.expected(stripe));
+        if let Some(tag) = self.tag {
+            Self { start, ..*self }.compare(size, |stripe| noise(tag, stripe));
+        }
     }
 
     #[track_caller]
@@ -73,8 +82,8 @@ impl Filled {
     fn bytes(&self, stripe: &Range<usize>) -> *mut [u8] {
         std::ptr::slice_from_raw_parts_mut((self.start + stripe.start).pointer().cast(), stripe.len())
     }
+}
 
-    fn expected(&self, stripe: &Range<usize>) -> &'static [u8] {
-        &NOISE[(self.tag + stripe.start) % PERIOD..][..stripe.len()]
-    }
+fn noise(tag: usize, stripe: &Range<usize>) -> &'static [u8] {
+    &NOISE[(tag + stripe.start) % PERIOD..][..stripe.len()]
 }

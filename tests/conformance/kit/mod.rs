@@ -10,6 +10,7 @@ mod source;
 pub mod stack;
 mod subject;
 mod tally;
+mod worker;
 
 pub use address::Address;
 pub use client::{Client, Face};
@@ -18,6 +19,7 @@ pub use contents::Filled;
 pub use source::{Misuse, Source};
 pub use subject::{Subject, from_mt, made, new_heap};
 pub use tally::Tally;
+pub use worker::Worker;
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;

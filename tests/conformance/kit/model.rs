@@ -1,15 +1,17 @@
 //! A list of live blocks that an allocator must agree with, through whatever calls a string of bytes chooses.
 
 use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::thread;
 
 use arbitrary::{Result, Unstructured};
 
-use super::{Address, Client, Face, Filled, KIB, MIB, Source, Subject, Tally, on_another_thread, reports};
+use super::{Address, Client, Face, Filled, KIB, MIB, Source, Subject, Tally, Worker, reports};
 
 /// The model frees blocks rather than hold more than this.
 const MOST_BYTES: usize = 96 * MIB;
 const MOST_BLOCKS: usize = 20_000;
-const MOST_THREADS: usize = 3;
+const MOST_WORKERS: usize = 3;
 
 struct Model<'a> {
     source: &'a Source,
@@ -21,8 +23,16 @@ struct Model<'a> {
     ends: BTreeMap<Address, Address>,
     bytes: usize,
     freed: Vec<Address>,
-    /// Threads that wait for this one, each with whatever it has cached.
-    sleepers: usize,
+    /// Whether other threads are asleep, each with whatever it has cached.
+    has_sleepers: bool,
+}
+
+/// A thread's spell of calls.
+struct Turn {
+    /// `None` for the thread that made the allocator.
+    worker: Option<usize>,
+    steps: usize,
+    then_ends: bool,
 }
 
 /// Makes calls on a new allocator until `input` runs out, and destroys it.
@@ -30,15 +40,44 @@ pub fn run(subject: Subject, mut input: Unstructured) {
     let with_game = input.ratio(1u8, 4).unwrap();
     let faces: Vec<_> = Face::ALL.into_iter().filter(|face| with_game || !face.is_game()).collect();
     let (source, tally) = (&subject.source, &Tally::new(&subject));
-    let (blocks, ends, freed, bytes, sleepers) = Default::default();
+    let (blocks, ends, freed, bytes, has_sleepers) = Default::default();
     let input = Unstructured::new(input.take_rest());
-    let mut model = Model { source, tally, input, faces: &faces, blocks, ends, freed, bytes, sleepers };
-    model.steps(usize::MAX);
-    model.blocks.into_iter().for_each(|block| tally.free(subject.through(Face::C), block));
+    let model = Model { source, tally, input, faces: &faces, blocks, ends, freed, bytes, has_sleepers };
+    let model = Mutex::new(model);
+    take_turns(&model);
+    let left = model.into_inner().unwrap().blocks;
+    left.into_iter().for_each(|block| tally.free(subject.through(Face::C), block));
     subject.finish();
 }
 
+/// Threads start, sleep, wake and end in any order. One runs at a time, so runs repeat.
+fn take_turns(model: &Mutex<Model>) {
+    let model = || model.lock().unwrap();
+    let next_turn = || model().next_turn().expect("no choice is among nothing");
+    thread::scope(|scope| {
+        let mut workers: [Option<Worker>; MOST_WORKERS] = Default::default();
+        while let Some(turn) = next_turn() {
+            model().has_sleepers = turn.worker.is_some() || workers.iter().any(Option::is_some);
+            let work = move || model().steps(turn.steps);
+            match turn.worker.map(|index| &mut workers[index]) {
+                None => work(),
+                Some(worker) => {
+                    worker.get_or_insert_with(|| Worker::start(scope)).run(work);
+                    worker.take_if(|_| turn.then_ends).into_iter().for_each(Worker::end);
+                }
+            }
+        }
+        workers.into_iter().flatten().for_each(Worker::end);
+    });
+}
+
 impl Model<'_> {
+    fn next_turn(&mut self) -> Result<Option<Turn>> {
+        let worker = self.input.choose_index(2 * MOST_WORKERS)?.checked_sub(MOST_WORKERS);
+        let (steps, then_ends) = (self.input.int_in_range(1..=60)?, self.input.ratio(1u8, 3)?);
+        Ok((!self.input.is_empty()).then_some(Turn { worker, steps, then_ends }))
+    }
+
     fn steps(&mut self, count: usize) {
         for _ in 0..count {
             if self.input.is_empty() {
@@ -50,7 +89,8 @@ impl Model<'_> {
 
     fn step(&mut self) -> Result<()> {
         let client = self.tally.subject.through(*self.input.choose(self.faces)?);
-        match self.input.int_in_range(0..=99u8)? {
+        self.tally.leave_unwritten(self.input.ratio(1u8, 3)?);
+        match self.input.int_in_range(0..=97u8)? {
             _ if self.bytes > MOST_BYTES || self.blocks.len() > MOST_BLOCKS => self.free_many(client)?,
             0..25 => self.request().map(|(size, alignment)| self.allocate(client, size, alignment))?,
             25..30 => self.allocate_zeroed(client)?,
@@ -61,8 +101,7 @@ impl Model<'_> {
             78..86 => self.query(client)?,
             86..93 => self.misuse(client)?,
             93..96 => self.ask_too_much(client)?,
-            96..98 => client.trim(),
-            _ => self.move_to_another_thread()?,
+            _ => client.trim(),
         }
         reports::expect_none();
         self.tally.check(client);
@@ -115,7 +154,8 @@ impl Model<'_> {
     /// A request may fail only at a limit, and an allocator with one limit of its own must say so.
     fn excuse_failure(&self, client: Client, size: usize, alignment: Option<usize>) {
         assert_ne!(self.source.room(), usize::MAX, "{size} bytes at {alignment:?} failed");
-        if (self.source.is_heap() || matches!(self.source, Source::ArenaIn(_))) && self.sleepers == 0 {
+        // An arena leaves each thread the room that it has taken.
+        if self.source.is_heap() || matches!(self.source, Source::ArenaIn(_)) && !self.has_sleepers {
             let largest = client.stats().largest_request;
             assert!(alignment.is_some() || size.max(1) > largest, "{size} bytes of {largest} failed");
         }
@@ -223,17 +263,6 @@ impl Model<'_> {
         if let Some(block) = self.pick()?.map(|index| self.blocks[index]) {
             assert_eq!(client.reallocate(block.start, size, alignment), None);
             block.verify();
-        }
-        Ok(())
-    }
-
-    /// Goes on for a while on a new thread, which then ends. One thread runs at a time, so runs repeat.
-    fn move_to_another_thread(&mut self) -> Result<()> {
-        let count = self.input.int_in_range(1..=60)?;
-        if self.sleepers < MOST_THREADS {
-            self.sleepers += 1;
-            on_another_thread(|| self.steps(count));
-            self.sleepers -= 1;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Calls whose results are checked, and what the counters should say after them.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use vtheap::capi::vth_allocator_of;
 
@@ -13,12 +13,18 @@ pub struct Tally<'a> {
     blocks: AtomicUsize,
     bytes: AtomicUsize,
     serial: AtomicUsize,
+    leaves_unwritten: AtomicBool,
 }
 
 impl<'a> Tally<'a> {
     pub fn new(subject: &'a Subject) -> Self {
-        let (blocks, bytes, serial) = Default::default();
-        Self { subject, blocks, bytes, serial }
+        let (blocks, bytes, serial, leaves_unwritten) = Default::default();
+        Self { subject, blocks, bytes, serial, leaves_unwritten }
+    }
+
+    /// Whether the blocks that are given out from now on keep the bytes that they come with.
+    pub fn leave_unwritten(&self, leave: bool) {
+        self.leaves_unwritten.store(leave, Relaxed);
     }
 
     #[track_caller]
@@ -35,6 +41,9 @@ impl<'a> Tally<'a> {
         assert!(usable >= size, "{start:?} has {usable} of {size} bytes");
         self.blocks.fetch_add(1, Relaxed);
         self.bytes.fetch_add(usable, Relaxed);
+        if self.leaves_unwritten.load(Relaxed) {
+            return Filled::unwritten(start, usable);
+        }
         Filled::new(start, usable, self.serial.fetch_add(1, Relaxed))
     }
 
