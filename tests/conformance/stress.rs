@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 
 use crate::catalog::{self, each_of};
-use crate::kit::{Client, Face, Filled, Source, Subject, Tally, on_another_thread, reports};
+use crate::kit::{Client, Face, Filled, Source, Subject, Tally, check_heaps, on_another_thread, reports};
 
 const LANES: usize = 6;
 const MAILBOXES: usize = 16;
@@ -65,7 +65,7 @@ impl Stress<'_> {
         self.mailboxes[random.usize(..MAILBOXES)].lock().unwrap()
     }
 
-    /// Trims, reads counters, and asks about addresses whose blocks come and go meanwhile.
+    /// Trims, walks the heaps, reads counters, and asks about addresses whose blocks come and go meanwhile.
     fn observe(&self, random: &mut Rng) {
         let client = self.client(random);
         let seen = self.mailbox(random).clone();
@@ -79,6 +79,9 @@ impl Stress<'_> {
         assert!(stats.live_bytes <= stats.capacity);
         if random.u8(..) < 32 {
             client.trim();
+        }
+        if random.u8(..) < 16 {
+            check_heaps();
         }
     }
 
@@ -99,6 +102,7 @@ impl Stress<'_> {
             }
         });
         self.tally.check(self.tally.subject.through(Face::C));
+        check_heaps();
         reports::expect_none();
     }
 }

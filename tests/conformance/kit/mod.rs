@@ -19,6 +19,7 @@ pub use contents::Filled;
 pub use source::{Misuse, Source};
 pub use subject::{Subject, from_mt, made, new_heap};
 pub use tally::Tally;
+pub use vtheap::harness::check_heaps;
 pub use worker::Worker;
 
 pub const KIB: usize = 1 << 10;

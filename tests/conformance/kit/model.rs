@@ -6,7 +6,7 @@ use std::thread;
 
 use arbitrary::{Result, Unstructured};
 
-use super::{Address, Client, Face, Filled, KIB, MIB, Source, Subject, Tally, Worker, reports};
+use super::{Address, Client, Face, Filled, KIB, MIB, Source, Subject, Tally, Worker, check_heaps, reports};
 
 /// The model frees blocks rather than hold more than this.
 const MOST_BYTES: usize = 96 * MIB;
@@ -48,6 +48,7 @@ pub fn run(subject: Subject, mut input: Unstructured) {
     let left = model.into_inner().unwrap().blocks;
     left.into_iter().for_each(|block| tally.free(subject.through(Face::C), block));
     subject.finish();
+    check_heaps();
 }
 
 /// Threads start, sleep, wake and end in any order. One runs at a time, so runs repeat.
@@ -66,6 +67,7 @@ fn take_turns(model: &Mutex<Model>) {
                     worker.take_if(|_| turn.then_ends).into_iter().for_each(Worker::end);
                 }
             }
+            check_heaps();
         }
         workers.into_iter().flatten().for_each(Worker::end);
     });
