@@ -15,7 +15,8 @@
 #define VTH_HAS_EXCEPTIONS 0
 #endif
 
-#if defined(__cpp_rtti) || defined(_CPPRTTI)
+// Under /GR-, clang-cl defines __cpp_rtti although its objects have no type information.
+#if defined(_CPPRTTI) || (defined(__cpp_rtti) && !defined(_MSC_VER))
 #define VTH_HAS_RTTI 1
 #else
 #define VTH_HAS_RTTI 0

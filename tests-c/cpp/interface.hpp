@@ -9,7 +9,7 @@ template <class Interface> void use_declaration(Interface *dl, vth::ref source) 
     CHECK(is_aligned(block, 128) && dl->msize(block) == source.usable_size(block) && dl->unused() == -1);
     CHECK(dl->count() == live_blocks(source.get()) && dl->count() > 0);
     dl->deallocate(block);
-#ifdef __cpp_rtti
+#if VTH_HAS_RTTI
     CHECK(has_type<Interface>(dl) && !has_type<vth::DLAllocator>(dl));
     CHECK(dynamic_cast<void *>(opaque(dl)) == dl && !dynamic_cast<vth::DLAllocator *>(opaque(dl)));
 #endif
@@ -22,7 +22,7 @@ inline void several_declarations_share_an_allocator(vth::ref source) {
     CHECK(first == vth_as_dl(source.get(), VTH_DL_NATIVE));
     CHECK(first == source.as<LibER>() && second == source.as<HostAllocator>());
     use_declaration(first, source), use_declaration(second, source), use_declaration(derived, source);
-#ifdef __cpp_rtti
+#if VTH_HAS_RTTI
     CHECK(dynamic_cast<DLBackAllocator *>(opaque<LibER>(derived)) == derived);
     CHECK(!dynamic_cast<DLBackAllocator *>(opaque(first)));
 #endif
@@ -104,7 +104,7 @@ inline void a_game_gets_its_own_layout() {
     CHECK(heap.destroy() == VTH_OK);
 }
 
-#ifdef __cpp_rtti
+#if VTH_HAS_RTTI
 inline void the_c_call_checks_its_arguments() {
     vth::heap heap;
     const void *classes[] = {&typeid(LibER), nullptr};
@@ -129,7 +129,7 @@ inline void test_interface() {
     an_adapter_holds_on_to_any_declaration();
     threads_agree_on_each_declaration();
     a_game_gets_its_own_layout();
-#ifdef __cpp_rtti
+#if VTH_HAS_RTTI
     the_c_call_checks_its_arguments();
 #endif
 }

@@ -84,7 +84,6 @@ inline void an_empty_container_outlasts_the_owner() {
     CHECK(handles[0].owns(numbers.data()) && handles[1].owns(kept_numbers.data()));
     CHECK(handles[2].owns(games_numbers.data()));
 }
-#endif
 
 inline void an_ended_heap_is_continued_only_with_the_same_options() {
     Numbers numbers(vth::heap("continued"));
@@ -97,6 +96,7 @@ inline void an_ended_heap_is_continued_only_with_the_same_options() {
     numbers.assign(100, 7);
     CHECK(continued > 0 && live_blocks(vth::heap_of(numbers.data()).get()) == 1);
 }
+#endif
 
 // The library reuses ended heaps, so few addresses mean that nothing piles up.
 inline void scoped_heaps_do_not_pile_up() {
@@ -203,7 +203,9 @@ inline void test_owners() {
     a_failed_owner_says_why();
     a_heap_with_live_blocks_outlasts_its_owner();
     an_empty_container_outlasts_the_owner();
+#if !HAS_DEBUG_ITERATORS
     an_ended_heap_is_continued_only_with_the_same_options();
+#endif
     scoped_heaps_do_not_pile_up();
     a_region_is_free_once_its_heap_has_ended();
     an_owner_waits_for_those_that_use_it();

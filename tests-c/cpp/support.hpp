@@ -8,7 +8,7 @@
 #include <typeinfo>
 
 #include "testing.h"
-#include <vtheap.h>
+#include <vtheap/config.hpp>
 
 // The rig's MSVC ABI has libstdc++'s headers but not its library, so no std::pmr and no std::bad_alloc.
 #if defined(_MSC_VER) && defined(__GLIBCXX__)
@@ -88,7 +88,7 @@ private:
     char message_[512] = "";
 };
 
-#ifdef __cpp_rtti
+#if VTH_HAS_RTTI
 #if !HAS_CXX_LIBRARY
 // libstdc++'s std::type_info has the wrong layout here, so these ask the C runtime as Microsoft's does.
 extern "C" int __std_type_info_compare(const void *, const void *);
