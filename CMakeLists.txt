@@ -21,6 +21,7 @@ endif()
 include(cmake/platform.cmake)
 
 set(vtheap_include_dir "${PROJECT_SOURCE_DIR}/include")
+set(vtheap_debugger_dir "${PROJECT_SOURCE_DIR}/debugger")
 set(vtheap_lib_dir "${VTHEAP_CARGO_DIR}/${rust_target}/release")
 set(vtheap_shared_dir "${vtheap_lib_dir}")
 

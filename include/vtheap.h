@@ -26,6 +26,10 @@
 
 /** An allocator of any kind. */
 typedef struct vth_allocator vth_allocator;
+#ifdef _MSC_VER
+/* Only so that Visual Studio has a type to apply vtheap.natvis to. Never copy one or look inside it. */
+struct vth_allocator { const void *opaque; };
+#endif
 
 /** Default options, to be changed field by field. */
 #define VTH_HEAP_OPTIONS_INIT {sizeof(vth_heap_options), 0, NULL, 0, NULL, false, 0}

@@ -3,7 +3,7 @@
 pub mod attachments;
 
 use core::any::{Any, TypeId};
-use core::mem::{ManuallyDrop, MaybeUninit};
+use core::mem::{ManuallyDrop, MaybeUninit, offset_of};
 use core::ops::Deref;
 use core::ptr::NonNull;
 
@@ -15,7 +15,7 @@ use crate::base::records;
 use crate::base::sync::atomic::AtomicUsize;
 use crate::base::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::base::sync::{Field, RecursiveMutex};
-use crate::heap::Heap;
+use crate::heap::{self, Heap};
 use attachments::Attachments;
 
 /// What every allocator has, whatever its kind. Its alignment lets any of its objects find it.
@@ -24,6 +24,8 @@ pub struct Header {
     /// A C++ object for each layout, in the order of their constants. Each is only its table pointer.
     pub dl_objects: [Field<*mut ()>; 3],
     is_heap: bool,
+    /// For a heap. The files in `debugger/` expect it at offset 32.
+    layout: Option<&'static heap::Layout>,
     node: NonNull<Node<dyn Allocator>>,
     pub mt_table: &'static vth_mt_vtable,
     pub id: Field<u32>,
@@ -84,9 +86,11 @@ impl<A: Allocator> EmptyNode<A> {
     #[inline]
     pub fn fill(self, allocator: A, mt_table: &'static vth_mt_vtable) -> Handle {
         let node = ManuallyDrop::new(self).0.cast::<Node<A>>();
+        let is_heap = TypeId::of::<A>() == TypeId::of::<Heap>();
         let header = Header {
             dl_objects: Default::default(),
-            is_heap: TypeId::of::<A>() == TypeId::of::<Heap>(),
+            is_heap,
+            layout: is_heap.then_some(&const { heap::Layout::new(offset_of!(Node<Heap>, allocator)) }),
             node,
             mt_table,
             id: Field::default(),

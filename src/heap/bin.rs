@@ -18,11 +18,11 @@ const STEP: u32 = 2;
 #[repr(C, align(32))]
 pub struct Bin {
     head: Field<Link>,
-    pushes: Field<u32>,
+    pub(super) pushes: Field<u32>,
     push_limit: Field<u32>,
-    pops: Field<u32>,
+    pub(super) pops: Field<u32>,
     pop_limit: Field<u32>,
-    block_size: Field<u32>,
+    pub(super) block_size: Field<u32>,
 }
 
 /// Runs `work` unless the limit forbids it, and counts it if it succeeds.

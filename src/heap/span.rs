@@ -82,7 +82,7 @@ pub struct Span {
     /// The large block of another heap in which this span's region lies.
     pub host: Field<Option<&'static Span>>,
     previous: Field<Option<&'static Span>>,
-    next: Field<Option<&'static Span>>,
+    pub(super) next: Field<Option<&'static Span>>,
 }
 
 static_assertions::const_assert_eq!(size_of::<Span>(), 128);

@@ -104,8 +104,11 @@ fn each_archive_is_one_complete_folder_with_a_checksum() {
 
 #[test]
 fn by_find_package() {
-    for Download { user, prefix, .. } in downloads() {
+    for Download { toolchain, user, prefix, .. } in downloads() {
         user.check_cmake("find_package", prefix, &[]);
+        if toolchain == Toolchain::Msvc {
+            user.command("grep").args(["-q", "AutoVisualizer", "find_package/plugin.pdb"]).succeed();
+        }
     }
 }
 

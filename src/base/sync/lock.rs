@@ -118,6 +118,9 @@ pub struct Lock<T> {
 unsafe impl<T: Send> Sync for Lock<T> {}
 
 impl<T> Lock<T> {
+    /// The value's offset, for debuggers.
+    pub const VALUE: usize = core::mem::offset_of!(Self, value);
+
     pub const fn new(value: T) -> Self {
         Self {
             raw: RawLock { state: AtomicU32::new(FREE), frozen_by: AtomicUsize::new(0) },

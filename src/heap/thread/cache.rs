@@ -43,7 +43,7 @@ pub struct Links {
     pub heap: Field<*mut ()>,
     /// Under the lock of its heap's table.
     pub(super) next_in_bucket: Link,
-    pub(super) next_in_heap: Link,
+    pub(in crate::heap) next_in_heap: Link,
     pub(super) next_spare: Link,
     pub next_stopped: Link,
     /// Under the registry's lock.
@@ -55,11 +55,11 @@ pub struct Links {
 #[repr(C)]
 pub struct Cache {
     pub links: Links,
-    bins: [PerClass<Bin>; 2],
+    pub(in crate::heap) bins: [PerClass<Bin>; 2],
     /// Held by its thread in any slow path, and by whoever claims it. It also guards the next three fields.
     pub habits: Lock<PerClass<Habit>>,
     /// The bins whose contents count. Any other is shut.
-    in_use: [Field<Classes>; 2],
+    pub(in crate::heap) in_use: [Field<Classes>; 2],
     /// How many more ownerless spans it may take over by freeing into them. Only allocating earns any.
     pub adoptions: PerClass<Field<u8>>,
     /// Stands for its thread and its heap in the bin map.

@@ -1,5 +1,6 @@
 //! The spans that one thread owns, or that no thread does, and how blocks leave them and come back.
 
+use core::mem::offset_of;
 use core::ops::{AddAssign, SubAssign};
 use core::ptr::{self, NonNull};
 
@@ -16,6 +17,7 @@ const FEWEST_TO_CATCH: usize = 4;
 
 /// Blocks, and their usable bytes. A part of a total may be negative.
 #[derive(Clone, Copy, Default, PartialEq, Debug)]
+#[repr(C)]
 pub struct Amount {
     pub blocks: isize,
     pub bytes: isize,
@@ -90,6 +92,11 @@ pub struct Locked<'a> {
 }
 
 impl SpanLists {
+    const LISTS: usize = offset_of!(Self, lists) + Lock::<Lists>::VALUE;
+    /// Offsets, for debuggers.
+    pub const LENT: usize = Self::LISTS + offset_of!(Lists, lent);
+    pub const WITH_BIN: usize = Self::LISTS + offset_of!(Lists, with_bin);
+
     #[inline]
     pub fn lock<'a>(&'a self, map: &'a BinMap) -> Locked<'a> {
         let mut locked = Locked { hints: self, lists: self.lists.lock(), map };

@@ -32,7 +32,7 @@ pub struct Table {
     /// At first `first_buckets`.
     buckets: Field<*mut Bucket>,
     /// All caches, with a thread or without. They are only ever added.
-    newest: Bucket,
+    pub(in crate::heap) newest: Bucket,
     members: Lock<Members>,
     first_buckets: [Bucket; FIRST_BUCKETS],
 }
