@@ -41,6 +41,8 @@ else()
   else()
     set(rust_target x86_64-unknown-linux-gnu)
     set(link_file libvtheap.so)
+    # Reports find call stacks through this index, which GCC leaves out of a program linked with -static.
+    string(APPEND private_symbols ",--eh-frame-hdr")
   endif()
 endif()
 

@@ -55,11 +55,17 @@ fn the_library_starts_no_thread() {
 #[test]
 fn a_fully_static_program_ends_cleanly() {
     for toolchain in native::linux_toolchains() {
-        let build = toolchain.compile("tests-c/consumer/late.c").link(Link::Static);
-        let program = build.link_flag("-static").program();
-        for debugged in ["0", "1"] {
-            let outcome = program.command().env("VTHEAP_DEBUG", debugged).succeed();
-            assert!(outcome.stdout.ends_with("finished\n") && outcome.stderr.is_empty(), "{outcome}");
+        let build = toolchain.compile("tests-c/consumer/late.c").link(Link::Static).link_flag("-static");
+        let reports = |build: native::Compile, debugged| {
+            let outcome = build.program().command().env("VTHEAP_DEBUG", debugged).succeed();
+            assert!(outcome.stdout.ends_with("finished\n"), "{outcome}");
+            outcome.stderr
+        };
+        assert_eq!(reports(build.clone(), "0"), "");
+        assert!(reports(build.clone(), "1").contains("300 bytes, at exit"));
+        if native::require("addr2line", "names in a static program's reports") {
+            let report = reports(build.link_flag("-Wl,--eh-frame-hdr"), "1");
+            assert!(report.contains("from use_a_heap"), "{report}");
         }
     }
 }
