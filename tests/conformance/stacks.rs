@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use vtheap::capi::*;
 
-use crate::kit::Source::*;
+use crate::kit::Source::{self, *};
 use crate::kit::foreign::{ClassKind, Store, TableKind};
 use crate::kit::{Address, Client, Face, Filled, MIB, Subject, from_mt, made, reports};
 
@@ -225,8 +225,14 @@ fn a_valid_free_goes_through_where_a_table_shares_its_memory_with_one_that_canno
 #[test]
 fn a_double_free_after_the_quarantine_does_not_reach_a_foreign_allocator() {
     let _turn = reports::listen();
-    let class = || Box::new(Class(ClassKind::Honest, VTH_DL_MSVC));
-    for source in [Debug(Retired(Heap.into(), class()).into()), Retired(Heap.into(), Debug(class()).into())] {
+    let foreign = [Class(ClassKind::Honest, VTH_DL_MSVC), Table(TableKind::Plain), Malloc];
+    let stacks = |previous: Source| {
+        [
+            Debug(Retired(Heap.into(), previous.clone().into()).into()),
+            Retired(Heap.into(), Debug(previous.into()).into()),
+        ]
+    };
+    for source in foreign.into_iter().chain(crate::catalog::unreliable_classes()).flat_map(stacks) {
         let subject = Subject::new(&source);
         let client = subject.through(Face::C);
         let block = client.allocate(100, None).unwrap();

@@ -1,5 +1,7 @@
 //! Freeing, and the checks that go with it.
 
+use core::ptr::NonNull;
+
 use super::Debug;
 use super::block::{Block, GUARD, Guards, State};
 use super::quarantine::Shard;
@@ -95,7 +97,8 @@ impl Debug {
             Some(block) if block.state != State::Released => false,
             // It has just got back a block that began elsewhere, so only its own word puts one here.
             Some(block) if block.guards != Guards::NONE => {
-                self.inner.block_of(start).is_some_and(|it| it.as_ptr().cast_const() == start)
+                // libER's `get_block` gives any address back, but it owns none.
+                self.inner.owns(start) && self.inner.block_of(start) == NonNull::new(start.cast_mut())
             }
             _ => route.claim(&**self.inner, start) > Claim::Freed,
         }
