@@ -55,7 +55,7 @@ use large::{LargeBlocks, Purpose};
 pub use layout::Layout;
 pub use lifetime::{forget_other_threads, retire_thread, unload};
 use pool::{Density, Request};
-pub use query::owner_of;
+pub use query::{is_heap_memory, owner_of};
 pub use regions::{has_region_in, regions_around};
 pub use source::{Options, Region, Source};
 use span::Span;

@@ -116,3 +116,9 @@ pub fn owner_of(address: *const u8) -> *mut () {
         .find(|span| !span.heap.acquire().is_null() && span.block_of(address.addr()).is_some()) // pairs with `stamp`
         .map_or(ptr::null_mut(), |span| span.handle.get())
 }
+
+/// Whether an address is in the territory of any heap at all.
+#[inline(always)]
+pub fn is_heap_memory(address: *const u8) -> bool {
+    page_map::get(address.addr()).is_some()
+}

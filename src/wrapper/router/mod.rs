@@ -6,6 +6,7 @@
 mod territory;
 
 use core::any::Any;
+use core::iter;
 use core::ptr::{self, NonNull};
 
 use crate::abi::status::{Error, VTH_INDISTINCT, VTH_WRONG_KIND};
@@ -15,7 +16,7 @@ use crate::allocator::{
 };
 use crate::base::sync::Field;
 use crate::handle::{Handle, Lease};
-use crate::heap::Heap;
+use crate::heap::{self, Heap};
 use territory::Territory;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,12 +30,8 @@ pub enum Join {
 /// Its references last as long as its lease, and are lent for no longer.
 struct Side {
     allocator: &'static dyn Allocator,
-    /// The same, if it is a heap that could judge. Its fast paths then need no other question.
-    heap: Option<&'static Heap>,
     /// The same, if routes are passed on to it. A pair calls the first set of slots of each side.
     routing: Option<&'static dyn Routing>,
-    /// The same again, if it is a wrapped DLAllocator, as a game's is. Its calls then need one dispatch less.
-    foreign: Option<&'static DlAdapter>,
     /// Whether it is the allocator that was taken over.
     is_previous: bool,
     territory: Territory,
@@ -48,9 +45,7 @@ impl Side {
         let territory = Territory::of(allocator, &*other).ok_or(Error(VTH_INDISTINCT))?;
         Ok(Self {
             allocator,
-            heap: (allocator as &dyn Any).downcast_ref().filter(|_| territory == Territory::Exclusive),
             routing: allocator.routing().filter(|_| join == Join::Takeover),
-            foreign: (allocator as &dyn Any).downcast_ref(),
             is_previous: join == Join::Takeover && is_second,
             territory,
             _lease: handle.lease(),
@@ -64,10 +59,9 @@ impl Side {
 
     #[inline(always)]
     fn allocate(&self, route: Route, size: usize, align: Align) -> Option<NonNull<u8>> {
-        match (self.foreign, self.routing.filter(|_| route.second)) {
-            (_, Some(routing)) => routing.allocate_via(route, size, align),
-            (Some(foreign), None) => foreign.allocate(size, align),
-            (None, None) => self.allocator.allocate(size, align),
+        match self.routing.filter(|_| route.second) {
+            Some(routing) => routing.allocate_via(route, size, align),
+            None => self.allocator.allocate(size, align),
         }
     }
 
@@ -99,10 +93,9 @@ impl Side {
     unsafe fn deallocate(&self, route: Route, block: *mut u8) {
         // SAFETY: the contract is the same.
         unsafe {
-            match (self.foreign.filter(|_| !route.second || self.routing.is_none()), self.routing) {
-                (Some(foreign), _) => foreign.deallocate(block),
-                (None, Some(routing)) => routing.deallocate_via(self.onward(route), block),
-                (None, None) => self.allocator.deallocate(block),
+            match self.routing {
+                Some(routing) => routing.deallocate_via(self.onward(route), block),
+                None => self.allocator.deallocate(block),
             }
         }
     }
@@ -111,17 +104,30 @@ impl Side {
         Route { inherited: inherited || self.is_previous, ..Route::default() }.claim(self.allocator, address)
     }
 
+    fn downcast<A: Allocator>(&self) -> Option<&'static A> {
+        (self.allocator as &dyn Any).downcast_ref()
+    }
+
     /// Whether its sizes are true, so that a block can be copied by them. A foreign `msize` may not be.
     fn knows_sizes(&self) -> bool {
         self.territory != Territory::Unknown || !is_foreign(self.allocator)
     }
 }
 
+/// Which side makes the blocks of one set of slots. Only retiring changes it. A call that misses the change
+/// makes one more block of the first side, which is routed as any other.
+#[derive(Default)]
+struct Maker {
+    is_second: Field<bool>,
+    /// That side, if it is a heap that could judge. Its fast paths then need no other question.
+    heap: Field<Option<&'static Heap>>,
+    /// That side, if it is a wrapped DLAllocator beside a heap, and is called through its first set of slots.
+    foreign: Field<Option<&'static DlAdapter>>,
+}
+
 pub struct Router {
+    makers: [Maker; 2],
     sides: [Side; 2],
-    /// For each set of slots, whether the second side makes its blocks. Only retiring changes these. A call
-    /// that misses the change makes one more block of the first side, which is routed as any other.
-    second_makes: [Field<bool>; 2],
     second_judges: bool,
     join: Join,
 }
@@ -136,15 +142,25 @@ impl Router {
             }
             [first, second] => second > first,
         };
-        let router = Self { sides, second_makes: Default::default(), second_judges, join };
-        router.second_makes[1].set(join == Join::Pair);
+        let router = Self { makers: Default::default(), sides, second_judges, join };
+        router.set_makers([false, join == Join::Pair]);
         Ok(router)
+    }
+
+    fn set_makers(&self, is_second: [bool; 2]) {
+        for (slots, (maker, is_second)) in iter::zip(&self.makers, is_second).enumerate() {
+            let (side, other) = (self.side(is_second), self.side(!is_second));
+            let is_direct = other.downcast::<Heap>().is_some() && (slots == 0 || self.join == Join::Pair);
+            maker.is_second.set(is_second);
+            maker.heap.set(side.downcast().filter(|_| side.territory == Territory::Exclusive));
+            maker.foreign.set(side.downcast().filter(|_| is_direct));
+        }
     }
 
     /// From now on a takeover's new blocks come from the previous allocator.
     pub fn retire(&self) -> Result<(), Error> {
         (self.join == Join::Takeover).then_some(()).ok_or(Error(VTH_WRONG_KIND))?;
-        self.second_makes.iter().for_each(|slots| slots.set(true));
+        self.set_makers([true; 2]);
         Ok(())
     }
 
@@ -155,7 +171,7 @@ impl Router {
 
     #[inline(always)]
     fn maker(&self, route: Route) -> &Side {
-        self.side(self.second_makes[usize::from(route.second)].get())
+        self.side(self.makers[usize::from(route.second)].is_second.get())
     }
 
     /// The judge, and the other side.
@@ -164,16 +180,8 @@ impl Router {
         (self.side(self.second_judges), self.side(!self.second_judges))
     }
 
-    /// The side to free, resize or measure an address in, if a heap is the judge.
-    #[inline(always)]
-    fn quick_owner(&self, address: *const u8) -> Option<&Side> {
-        let (judge, other) = self.court();
-        judge.heap.map(|heap| if heap.in_territory(address) { judge } else { other })
-    }
-
-    /// The same for any judge. Two sides may share a `malloc`, so an address that the judge has freed is a
-    /// double free only if one of them can prove that the other side has no block there.
-    #[inline(never)]
+    /// The side to free, resize or measure an address in. Two sides may share a `malloc`, so an address that
+    /// the judge has freed is a double free only if one of them can prove that the other has no block there.
     fn owner(&self, address: *const u8) -> &Side {
         let (judge, other) = self.court();
         let is_judges = match judge.territory {
@@ -203,18 +211,6 @@ impl Router {
     /// As for [`Allocator::deallocate`].
     #[inline(never)]
     unsafe extern "C" fn deallocate_slow(&self, block: *mut u8, second: bool) {
-        // SAFETY: the caller gives the block up, and this is its side.
-        unsafe {
-            match self.quick_owner(block) {
-                Some(owner) => owner.deallocate(Route::slots(second), block),
-                None => self.deallocate_slowest(block, second),
-            }
-        }
-    }
-
-    /// Apart, so that the path above needs no stack frame.
-    #[inline(never)]
-    unsafe extern "C" fn deallocate_slowest(&self, block: *mut u8, second: bool) {
         // SAFETY: the caller gives the block up, and this is its side.
         unsafe { self.owner(block).deallocate(Route::slots(second), block) }
     }
@@ -254,10 +250,13 @@ impl Router {
 unsafe impl Routing for Router {
     #[inline(always)]
     fn allocate_via(&self, route: Route, size: usize, align: Align) -> Option<NonNull<u8>> {
-        let maker = self.maker(route);
-        match maker.heap {
-            Some(heap) => heap.allocate(size, align),
-            None => maker.allocate(route, size, align),
+        let maker = &self.makers[usize::from(route.second)];
+        if let Some(heap) = maker.heap.get() {
+            heap.allocate(size, align)
+        } else if let Some(foreign) = maker.foreign.get() {
+            foreign.allocate(size, align)
+        } else {
+            self.maker(route).allocate(route, size, align)
         }
     }
 
@@ -269,7 +268,7 @@ unsafe impl Routing for Router {
         size: usize,
         align: Align,
     ) -> Option<NonNull<u8>> {
-        let owner = self.quick_owner(block.as_ptr()).unwrap_or_else(|| self.owner(block.as_ptr()));
+        let owner = self.owner(block.as_ptr());
         let is_draining = self.maker(route).is_previous && !owner.is_previous;
         // SAFETY: the caller gives the block up, and this is its side.
         unsafe {
@@ -284,11 +283,15 @@ unsafe impl Routing for Router {
     /// A block most likely belongs to the side that makes them.
     #[inline(always)]
     unsafe fn deallocate_via(&self, route: Route, block: *mut u8) {
-        // SAFETY: the caller gives the block up.
+        let maker = &self.makers[usize::from(route.second)];
+        // SAFETY: the caller gives the block up. Beside a heap, what is in no heap's memory is the foreign side's.
         unsafe {
-            match self.maker(route).heap {
-                Some(heap) => heap.deallocate_or(block, |block| self.deallocate_slow(block, route.second)),
-                None => self.deallocate_slow(block, route.second),
+            if let Some(heap) = maker.heap.get() {
+                heap.deallocate_or(block, |block| self.deallocate_slow(block, route.second));
+            } else if let Some(foreign) = maker.foreign.get().filter(|_| !heap::is_heap_memory(block)) {
+                foreign.deallocate(block);
+            } else {
+                self.deallocate_slow(block, route.second);
             }
         }
     }
@@ -333,7 +336,7 @@ unsafe impl Allocator for Router {
 
     /// The sums, but for the largest request, which is that of the side that takes requests.
     fn stats(&self) -> Stats {
-        let second_makes = self.second_makes[0].get();
+        let second_makes = self.makers[0].is_second.get();
         let [maker, other] = [second_makes, !second_makes].map(|side| self.side(side).allocator.stats());
         let capacity = maker.capacity.saturating_add(other.capacity);
         let live_bytes = maker.live_bytes.saturating_add(other.live_bytes);
