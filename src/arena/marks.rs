@@ -20,7 +20,8 @@ pub const SECTOR: usize = 1 << 10;
 pub const ADDRESS_LIMIT: usize = 1 << 48;
 pub const LONGEST_SHORT: usize = SECTOR - GRANULE;
 /// A sector's word, and whether its bytes are cleared.
-const PER_SECTOR: usize = size_of::<usize>() + size_of::<bool>();
+const PER_SECTOR: usize = size_of::<Field<usize>>() + size_of::<Field<bool>>();
+const PER_GRANULE: usize = size_of::<Field<u8>>();
 
 /// A block's length in granules, or 0.
 #[derive(Clone, Copy)]
@@ -74,13 +75,14 @@ const fn sectors(room: usize) -> usize {
 impl Marks {
     /// The memory that some room takes with its tables.
     pub const fn footprint(room: usize) -> usize {
-        room + room / GRANULE + sectors(room) * PER_SECTOR
+        room + room / GRANULE * PER_GRANULE + sectors(room) * PER_SECTOR
     }
 
     /// The most room that fits in a footprint.
     pub const fn room_in(footprint: usize) -> usize {
         let (spare, sector) = (footprint - Self::footprint(0), Self::footprint(SECTOR) - Self::footprint(0));
-        spare / sector * SECTOR + (spare % sector).saturating_sub(PER_SECTOR) / (GRANULE + 1) * GRANULE
+        spare / sector * SECTOR
+            + (spare % sector).saturating_sub(PER_SECTOR) / (GRANULE + PER_GRANULE) * GRANULE
     }
 
     /// The tables that follow some room.

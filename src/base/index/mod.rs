@@ -9,9 +9,9 @@
 mod radix;
 
 use core::ptr::{self, NonNull};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU16, AtomicUsize};
 
+use crate::base::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::base::sync::atomic::{AtomicU16, AtomicUsize};
 use crate::os;
 pub use radix::{Radix, Reserve};
 

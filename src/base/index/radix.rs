@@ -2,15 +2,15 @@
 
 use core::marker::PhantomData;
 use core::ptr::{self, NonNull};
-use core::sync::atomic::AtomicPtr;
-use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use crate::base::sync::Field;
+use crate::base::sync::atomic::AtomicPtr;
+use crate::base::sync::atomic::Ordering::{AcqRel, Acquire};
 use crate::os;
 
 /// Each of the three levels is made of zeroed mappings of this size.
 const NODE: usize = 128 << 10;
-const FAN_OUT: usize = NODE / size_of::<usize>();
+const FAN_OUT: usize = NODE / size_of::<AtomicPtr<u8>>();
 
 type Branch = [AtomicPtr<u8>; FAN_OUT];
 
@@ -69,33 +69,40 @@ impl<T> Radix<T> {
         Some(Self { root: os::map(NODE)?.cast(), entries: PhantomData })
     }
 
+    /// # Safety
+    /// The node is its root, or a child of that.
     #[inline(always)]
-    fn branch(&self, node: NonNull<u8>) -> &Branch {
-        // SAFETY: callers pass the root or one of its children, which last as long as `self`.
+    unsafe fn branch(&self, node: NonNull<u8>) -> &Branch {
+        // SAFETY: nodes last as long as `self`.
         unsafe { node.cast().as_ref() }
     }
 
+    /// # Safety
+    /// The node is one of its leaves.
     #[inline(always)]
-    fn entries(&self, leaf: NonNull<u8>) -> &[T] {
-        // SAFETY: callers pass a leaf, which lasts as long as `self` and began as zero bytes.
+    unsafe fn entries(&self, leaf: NonNull<u8>) -> &[T] {
+        // SAFETY: a leaf lasts as long as `self`, and began as zero bytes.
         unsafe { NonNull::slice_from_raw_parts(leaf.cast(), Self::LEAF).as_ref() }
     }
 
-    /// Walks to a leaf, letting `follow` turn each link into a node.
+    /// Walks to a leaf, making the nodes that are missing if it has a reserve.
     #[inline(always)]
-    fn leaf(&self, number: usize, follow: impl Fn(&AtomicPtr<u8>) -> Option<NonNull<u8>>) -> Option<&[T]> {
-        let branch = follow(self.branch(self.root.cast()).get(number / FAN_OUT)?)?;
-        Some(self.entries(follow(&self.branch(branch)[number % FAN_OUT])?))
+    fn leaf(&self, number: usize, reserve: Option<&Reserve>) -> Option<&[T]> {
+        let follow = |link| existing(link).or_else(|| attach(link, reserve?));
+        // SAFETY: the root's links lead to branches, and theirs to leaves.
+        unsafe {
+            let branch = follow(self.branch(self.root.cast()).get(number / FAN_OUT)?)?;
+            Some(self.entries(follow(&self.branch(branch)[number % FAN_OUT])?))
+        }
     }
 
     #[inline(always)]
     pub fn get(&self, key: usize) -> Option<&T> {
-        Some(&self.leaf(key / Self::LEAF, existing)?[key % Self::LEAF])
+        Some(&self.leaf(key / Self::LEAF, None)?[key % Self::LEAF])
     }
 
     pub fn get_or_make(&self, key: usize, reserve: &Reserve) -> Option<&T> {
-        let follow = |link: &AtomicPtr<u8>| existing(link).or_else(|| attach(link, reserve));
-        Some(&self.leaf(key / Self::LEAF, follow)?[key % Self::LEAF])
+        Some(&self.leaf(key / Self::LEAF, Some(reserve))?[key % Self::LEAF])
     }
 
     /// The first result of `test` on the entries from `key` down to `key - reach`.
@@ -103,23 +110,26 @@ impl<T> Radix<T> {
     pub fn find_back<R>(&self, key: usize, reach: usize, test: impl Fn(usize, &T) -> Option<R>) -> Option<R> {
         let (low, high) = (key.saturating_sub(reach), key + 1);
         (low / Self::LEAF..high.div_ceil(Self::LEAF)).rev().find_map(|number| {
-            let (base, leaf) = (number * Self::LEAF, self.leaf(number, existing)?);
+            let (base, leaf) = (number * Self::LEAF, self.leaf(number, None)?);
             (low.max(base)..high.min(base + Self::LEAF)).rev().find_map(|key| test(key, &leaf[key - base]))
         })
     }
 
-    fn children(&self, node: NonNull<u8>) -> impl Iterator<Item = (usize, NonNull<u8>)> {
-        self.branch(node).iter().enumerate().filter_map(|(index, link)| Some((index, existing(link)?)))
-    }
-
     pub fn for_each(&self, mut visit: impl FnMut(usize, &T)) {
-        for (high, branch) in self.children(self.root.cast()) {
-            for (low, leaf) in self.children(branch) {
-                let base = (high * FAN_OUT + low) * Self::LEAF;
-                (base..).zip(self.entries(leaf)).for_each(|(key, entry)| visit(key, entry));
+        // SAFETY: the root's links lead to branches, and theirs to leaves.
+        unsafe {
+            for (high, branch) in children(self.branch(self.root.cast())) {
+                for (low, leaf) in children(self.branch(branch)) {
+                    let base = (high * FAN_OUT + low) * Self::LEAF;
+                    (base..).zip(self.entries(leaf)).for_each(|(key, entry)| visit(key, entry));
+                }
             }
         }
     }
+}
+
+fn children(branch: &Branch) -> impl Iterator<Item = (usize, NonNull<u8>)> {
+    branch.iter().enumerate().filter_map(|(index, link)| Some((index, existing(link)?)))
 }
 
 #[inline(always)]
@@ -141,8 +151,8 @@ impl<T> Drop for Radix<T> {
     fn drop(&mut self) {
         // SAFETY: each node is a mapping of its own, and is released after its links were read.
         unsafe {
-            for (_, branch) in self.children(self.root.cast()) {
-                self.children(branch).for_each(|(_, leaf)| os::release(leaf, NODE));
+            for (_, branch) in children(self.branch(self.root.cast())) {
+                children(self.branch(branch)).for_each(|(_, leaf)| os::release(leaf, NODE));
                 os::release(branch, NODE);
             }
             os::release(self.root.cast(), NODE);
