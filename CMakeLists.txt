@@ -1,4 +1,4 @@
-# Builds the library with Cargo, and offers it as vtheap::static and vtheap::shared. See docs/linking.md.
+# Builds the library with Cargo, and offers it as vtheap::static, vtheap::shared and more. See docs/linking.md.
 cmake_minimum_required(VERSION 3.21)
 
 file(STRINGS Cargo.toml version_line REGEX "^version = " LIMIT_COUNT 1)
@@ -43,12 +43,24 @@ add_custom_target(vtheap_cargo ALL
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
   USES_TERMINAL VERBATIM)
 
+# What vtheap::malloc adds to a module. It names no C runtime, so that it suits each of Microsoft's.
+add_library(vtheap_start OBJECT src/redirect/start.c)
+target_include_directories(vtheap_start PRIVATE include)
+target_compile_options(vtheap_start PRIVATE $<$<BOOL:${MSVC}>:/Zl>)
+set_target_properties(vtheap_start PROPERTIES
+  POSITION_INDEPENDENT_CODE ON INTERPROCEDURAL_OPTIMIZATION OFF MSVC_RUNTIME_LIBRARY "")
+if(NOT CMAKE_C_COMPILER_LOADED)
+  set_source_files_properties(src/redirect/start.c PROPERTIES LANGUAGE CXX)
+endif()
+set(vtheap_start_object $<TARGET_OBJECTS:vtheap_start>)
+
 configure_file(cmake/vtheapTargets.cmake.in vtheapTargets.cmake @ONLY)
 include("${PROJECT_BINARY_DIR}/vtheapTargets.cmake")
 foreach(target vtheap::static vtheap::shared)
-  set_target_properties(${target} PROPERTIES IMPORTED_GLOBAL TRUE)
   add_dependencies(${target} vtheap_cargo)
 endforeach()
+add_dependencies(vtheap::malloc vtheap_start)
+set_target_properties(vtheap::static vtheap::shared vtheap::malloc vtheap::liber PROPERTIES IMPORTED_GLOBAL TRUE)
 
 if(VTHEAP_INSTALL)
   include(cmake/install.cmake)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import build
 import programs
+import routes
 import tables
 from build import CACHE, HERE, ROOT, YARDSTICK, Contender
 
@@ -173,13 +174,10 @@ def wine(options: Options) -> Job:
 
 def whole_programs(options: Options) -> Job:
     gnu_time = build.need("time", "apt-get install time")
-    sources = [ROOT / "tests-c/preload/preload.c", options.libraries() / "libvtheap.a"]
     preloads = {
         "glibc": "",
         "mimalloc": build.mimalloc("mimalloc.so", [], "-DMI_MALLOC_OVERRIDE -fno-builtin-malloc", build.CC),
-        "vtheap": build.build(
-            "preload.so", sources, [INCLUDE, "-shared", "-fPIC", "-Wl,--exclude-libs,ALL"], build.CC
-        ),
+        "vtheap": routes.preload(),
     }
     commands = {name: programs.command(name) for name in options.chosen(programs.NAMES)}
 
@@ -259,6 +257,10 @@ def interfaces(options: Options) -> Job:
     return titled(jobs)
 
 
+def moved_plugins(options: Options) -> Job:
+    return titled(routes.jobs(options.libraries(), [str(options.repeats(9)), options.only or ""]))
+
+
 MEASUREMENTS: dict[str, Callable[[Options], Job]] = {
     "yardstick": yardstick,
     "traces": traces,
@@ -269,6 +271,7 @@ MEASUREMENTS: dict[str, Callable[[Options], Job]] = {
     "worst-cases": worst_cases,
     "scale": scale,
     "interfaces": interfaces,
+    "routes": moved_plugins,
     "layers": partial(probe, name="layers"),
     "operations": partial(probe, name="operations"),
     "wine": wine,

@@ -9,6 +9,12 @@ set(doc_dir "${CMAKE_INSTALL_DATADIR}/doc/vtheap")
 
 install(DIRECTORY "${vtheap_include_dir}/" TYPE INCLUDE)
 install(FILES "${vtheap_lib_dir}/${static_file}" TYPE LIB)
+if(rust_target MATCHES "msvc$")
+  set(start_file vtheap_malloc.obj)
+else()
+  set(start_file vtheap_malloc.o)
+endif()
+install(FILES ${vtheap_start_object} TYPE LIB RENAME ${start_file})
 if(WIN32)
   set(shared_destination "${CMAKE_INSTALL_BINDIR}")
   install(PROGRAMS "${vtheap_lib_dir}/${shared_file}" TYPE BIN)
@@ -18,6 +24,12 @@ else()
   install(FILES "${vtheap_lib_dir}/${link_file}" TYPE LIB RENAME ${shared_file})
   file(CREATE_LINK ${shared_file} "${PROJECT_BINARY_DIR}/${link_file}" SYMBOLIC)
   install(FILES "${PROJECT_BINARY_DIR}/${link_file}" TYPE LIB)
+
+  add_custom_target(vtheap_preload ALL
+    COMMAND "${VTHEAP_CARGO}" preload --locked --target ${rust_target} --target-dir "${VTHEAP_CARGO_DIR}"
+            -- -Clink-arg=-Wl,--no-undefined,-soname,libvtheap_preload.so
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}" USES_TERMINAL VERBATIM)
+  install(FILES "${VTHEAP_CARGO_DIR}/${rust_target}/preload/${link_file}" TYPE LIB RENAME libvtheap_preload.so)
 endif()
 
 set(config_dir "${CMAKE_INSTALL_LIBDIR}/cmake/vtheap")
@@ -38,7 +50,9 @@ endfunction()
 string(REGEX REPLACE "^lib|\\.(so|dll\\.a|lib)$" "" link_name ${link_file})
 list(TRANSFORM system_libraries PREPEND -l OUTPUT_VARIABLE system_flags)
 vtheap_install_pkg_config(vtheap "-L\${libdir}" -l${link_name})
-vtheap_install_pkg_config(vtheap-static "\${libdir}/${static_file}" ${system_flags} ${private_symbols})
+set(static_flags "\${libdir}/${static_file}" ${system_flags} ${private_symbols})
+vtheap_install_pkg_config(vtheap-static ${static_flags})
+vtheap_install_pkg_config(vtheap-malloc "\${libdir}/${start_file}" ${static_flags})
 
 # The other toolchains keep their debug symbols inside the libraries.
 if(rust_target MATCHES "msvc$")

@@ -425,6 +425,26 @@ typedef struct vth_dl_itanium_vtable {
 #define VTH_DEINIT_REFUSED 15
 
 /**
+ * The address lies in no module that the system's loader has loaded.
+ */
+#define VTH_NO_MODULE 16
+
+/**
+ * The module imports no function that allocates.
+ */
+#define VTH_NOTHING_TO_REDIRECT 17
+
+/**
+ * The module's `malloc` or `new` is a replacement, a debug runtime's, or hooked by another tool.
+ */
+#define VTH_FOREIGN_RUNTIME 18
+
+/**
+ * The system forbids changing code, or the runtime's code is of an unknown form.
+ */
+#define VTH_CANNOT_PATCH 19
+
+/**
  * A block that is already free was freed or reallocated. The call was refused.
  */
 #define VTH_REPORT_DOUBLE_FREE 1
@@ -468,6 +488,11 @@ typedef struct vth_dl_itanium_vtable {
  * The `deinit` of an owned mt table returned an error.
  */
 #define VTH_REPORT_DEINIT_FAILED 9
+
+/**
+ * A module that links `vtheap::malloc` could not be redirected, and stays on the C runtime's allocator.
+ */
+#define VTH_REPORT_NOT_REDIRECTED 10
 
 #ifdef __cplusplus
 extern "C" {
@@ -723,6 +748,18 @@ const char *vth_status_message(vth_status status);
  * NULL restores the default: standard error, and on Windows the debugger too.
  */
 void vth_set_report_handler(vth_report_handler handler, void *context);
+
+/**
+ * From now on, the module that holds the address gets its `malloc` and `new` from the heap. Any module may
+ * free or resize those blocks as before, and older blocks go back to the runtime. The heap can then never be
+ * destroyed. A second call moves the module to another heap. A call that fails changes nothing.
+ */
+vth_status vth_redirect(const void *address_in_module, struct vth_allocator *heap);
+
+/**
+ * What `vtheap::malloc` calls as a module starts: `vth_redirect` to the default heap, and a report if that fails.
+ */
+void vth_redirect_at_start(const void *address_in_module);
 
 /**
  * Calls a table's `alloc`. NULL if it has none.

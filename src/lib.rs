@@ -13,6 +13,8 @@ compile_error!("vtheap supports only Windows, and Linux with glibc. It does not 
 mod api;
 pub mod capi;
 
+mod redirect;
+
 mod lifecycle;
 
 mod face;

@@ -2,24 +2,12 @@
 
 mod native;
 
-use std::process::Command;
-
-use native::{Run, Toolchain};
+use native::Run;
 
 fn run_client(name: &str, package: &str) {
-    let what = format!("the {name} client");
-    if !Toolchain::Default.is_chosen() || !native::require("pkg-config", &what) {
-        return;
+    if let Some(client) = native::with_packages(&format!("tests-c/clients/{name}.c"), &[package]) {
+        client.command().succeed();
     }
-    let flags = Command::new("pkg-config").args(["--cflags", "--libs", package]).finish();
-    if !flags.status.success() {
-        return native::skip(&format!("{what}: pkg-config does not find {package}"));
-    }
-    let compile = Toolchain::Default.compile(format!("tests-c/clients/{name}.c"));
-    let compile = flags.stdout.split_whitespace().fold(compile, |compile, flag| {
-        if flag.starts_with("-I") { compile.flag(flag) } else { compile.link_flag(flag) }
-    });
-    compile.program().command().succeed();
 }
 
 #[test]

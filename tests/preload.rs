@@ -2,15 +2,15 @@
 
 mod native;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
-use native::{Link, Run, Toolchain, in_checkout};
+use native::{Compile, Link, Run, Toolchain, in_checkout};
 
 /// `None` in a run that builds for Windows.
-fn preload() -> Option<PathBuf> {
-    let toolchain = native::toolchains().find(|toolchain| *toolchain == Toolchain::Default)?;
-    Some(toolchain.compile("tests-c/preload/preload.c").link(Link::Static).plugin().path)
+fn preload() -> Option<&'static Path> {
+    Toolchain::Default.is_chosen().then(native::preload)
 }
 
 /// `command` is given a file of tests-c/preload/, and an empty directory to work in.
@@ -27,16 +27,35 @@ fn check_same_output(needed: &str, command: &[&str], file: &str) {
     };
     let expected = output(Path::new(""));
     assert!(!expected.0.is_empty());
-    assert_eq!(output(&preload), expected);
+    assert_eq!(output(preload), expected);
+}
+
+fn compile(file: &str) -> Compile {
+    let compile = Toolchain::Default.compile(format!("tests-c/preload/{file}")).flag("-fno-builtin");
+    compile.link(Link::None)
 }
 
 #[test]
-fn the_fixture_replaces_malloc() {
+fn it_serves_the_whole_family_and_every_operator() {
     let Some(preload) = preload() else { return };
-    let probe = Toolchain::Default.compile("tests-c/preload/probe.c").flag("-fno-builtin").link(Link::None);
-    let probe = probe.program();
-    probe.command().env("LD_PRELOAD", preload).succeed();
+    let probe = compile("probe.cpp").link(Link::Shared).program();
+    assert_eq!(probe.command().env("LD_PRELOAD", preload).succeed().stderr, "");
     assert!(!probe.command().finish().status.success());
+}
+
+#[test]
+fn a_programs_own_operators_get_the_calls_of_the_other_forms() {
+    let Some(preload) = preload() else { return };
+    let program = compile("own_operators.cpp").source("tests-c/redirect/replaced_new.cpp");
+    let program = program.flag("-Wno-sized-deallocation").program();
+    assert_eq!(program.command().env("LD_PRELOAD", preload).succeed().stderr, "");
+}
+
+#[test]
+fn fork_waits_for_stdio_and_other_handlers_before_it_holds_the_heap() {
+    let Some(preload) = preload() else { return };
+    let program = compile("fork.c").program();
+    program.command().env("LD_PRELOAD", preload).finish_within(Duration::from_secs(120)).success();
 }
 
 #[test]

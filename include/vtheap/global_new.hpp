@@ -1,5 +1,6 @@
 // Replaces every form of global new and delete with the default heap's. Include it in exactly one source
-// file of a program or a Windows DLL, and never in a Linux shared object: docs/cpp-api.md says why.
+// file of a program or a Windows DLL, as docs/cpp-api.md describes. A Linux shared object that includes it
+// fails to link, and takes vtheap::malloc instead.
 #ifndef VTHEAP_GLOBAL_NEW_HPP
 #define VTHEAP_GLOBAL_NEW_HPP
 
@@ -17,11 +18,22 @@
 namespace vth VTH_LOCAL {
 namespace detail {
 
+/// The loader may bind a shared object's calls to other operators than its own. Only a program can reach a
+/// thread-local variable in this way, so the linker stops a shared object here, and prints the name.
+inline void refuse_shared_object() noexcept {
+#ifdef __ELF__
+    __attribute__((tls_model("local-exec"), unused)) static thread_local volatile bool
+        global_new_hpp_is_not_for_a_shared_object_so_link_vtheap_malloc_instead;
+    global_new_hpp_is_not_for_a_shared_object_so_link_vtheap_malloc_instead = true;
+#endif
+}
+
 /// Null once there is no new_handler left to try.
 inline void *allocate_or_handle(std::size_t size, std::align_val_t alignment) {
     for (;;) {
         void *block = vth_alloc_aligned(vth_default(), size, static_cast<std::size_t>(alignment));
         if (block) return block;
+        refuse_shared_object();
         std::new_handler handler = std::get_new_handler();
         if (!handler) return nullptr;
         handler();

@@ -66,6 +66,11 @@ public:
     vth_status check() const noexcept { return vth_debug_check(handle_); }
     vth_status write_folded(const char *path) const noexcept { return vth_debug_write_folded(handle_, path); }
 
+    /// Moves the `malloc` and `new` of the module that holds the address onto this heap, for good.
+    [[nodiscard]] vth_status redirect(const void *address_in_module) const noexcept {
+        return vth_redirect(address_in_module, handle_);
+    }
+
     /// Makes the allocator outlast its owner. `destroy()` still destroys it.
     void keep() const noexcept { vth_keep(handle_); }
 

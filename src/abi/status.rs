@@ -39,6 +39,14 @@ pub const VTH_CORRUPT: vth_status = 13;
 pub const VTH_WRITE_FAILED: vth_status = 14;
 /// The adapter was destroyed, but its table's `deinit` returned the number of `VTH_IN_USE`.
 pub const VTH_DEINIT_REFUSED: vth_status = 15;
+/// The address lies in no module that the system's loader has loaded.
+pub const VTH_NO_MODULE: vth_status = 16;
+/// The module imports no function that allocates.
+pub const VTH_NOTHING_TO_REDIRECT: vth_status = 17;
+/// The module's `malloc` or `new` is a replacement, a debug runtime's, or hooked by another tool.
+pub const VTH_FOREIGN_RUNTIME: vth_status = 18;
+/// The system forbids changing code, or the runtime's code is of an unknown form.
+pub const VTH_CANNOT_PATCH: vth_status = 19;
 
 pub(crate) fn message(status: vth_status) -> &'static CStr {
     match status {
@@ -58,6 +66,10 @@ pub(crate) fn message(status: vth_status) -> &'static CStr {
         VTH_CORRUPT => c"memory in or around a block was damaged",
         VTH_WRITE_FAILED => c"the file could not be written",
         VTH_DEINIT_REFUSED => c"the adapter was destroyed, but its table's deinit refused",
+        VTH_NO_MODULE => c"the address lies in no loaded module",
+        VTH_NOTHING_TO_REDIRECT => c"the module imports no function that allocates",
+        VTH_FOREIGN_RUNTIME => c"the module's malloc or new is replaced, hooked, or a debug runtime's",
+        VTH_CANNOT_PATCH => c"the runtime's code cannot be patched safely in this process",
         _ => c"unknown status, such as the error of a wrapped table's deinit",
     }
 }

@@ -2,7 +2,7 @@
 
 mod dl;
 mod global;
-mod malloc;
+pub mod malloc;
 mod table;
 mod table_lock;
 mod tracked;

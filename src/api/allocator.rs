@@ -4,12 +4,13 @@ use core::ffi::c_void;
 use core::fmt;
 use core::ptr::{self, NonNull};
 
+use crate::abi::status::Error;
 use crate::abi::{VTH_DL_GAME, VTH_DL_ITANIUM, VTH_DL_MSVC, vth_mt_allocator};
 use crate::allocator::Stats;
 use crate::capi::vth_allocator;
-use crate::face;
 use crate::handle::{Handle, Header};
 use crate::lifecycle::create;
+use crate::{face, redirect};
 
 /// Which C++ ABI a `DLAllocator`'s table follows. It is the C++ compiler's choice, not the system's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +101,24 @@ impl Allocator {
     /// Sets what the `DLAllocator`'s `get_heap_flags` answers.
     pub fn set_heap_flags(&self, flags: u32) {
         self.0.heap_flags.set(flags);
+    }
+
+    /// Moves the `malloc` and `new` of the module that holds the address onto this heap, which is then never
+    /// destroyed. A call that fails changes nothing.
+    ///
+    /// ```
+    /// static IN_THIS_PROGRAM: u8 = 0;
+    /// let heap = vtheap::Heap::new()?;
+    /// // SAFETY: the program stays loaded, and the heap has no region.
+    /// unsafe { heap.redirect(&IN_THIS_PROGRAM) }?;
+    /// assert!(heap.owns(&*Box::new(7)));
+    /// # Ok::<(), vtheap::Error>(())
+    /// ```
+    ///
+    /// # Safety
+    /// The module stays loaded during the call. If the heap has a region, that lasts as long as the process.
+    pub unsafe fn redirect<T: ?Sized>(&self, address_in_module: *const T) -> Result<(), Error> {
+        redirect::redirect(address_in_module.addr(), self.handle())
     }
 
     /// The counters, which are exact whenever no call on it is in flight.

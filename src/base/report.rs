@@ -28,6 +28,8 @@ pub const VTH_REPORT_UNDERRUN: vth_report_kind = 7;
 pub const VTH_REPORT_WRITE_AFTER_FREE: vth_report_kind = 8;
 /// The `deinit` of an owned mt table returned an error.
 pub const VTH_REPORT_DEINIT_FAILED: vth_report_kind = 9;
+/// A module that links `vtheap::malloc` could not be redirected, and stays on the C runtime's allocator.
+pub const VTH_REPORT_NOT_REDIRECTED: vth_report_kind = 10;
 
 /// One report. It and its message last until the handler returns.
 #[repr(C)]

@@ -15,6 +15,7 @@ mod cpp;
 mod debugging;
 mod heaps;
 mod library;
+mod redirects;
 #[cfg(feature = "standalone")]
 mod standalone;
 mod tables;
@@ -28,6 +29,7 @@ pub use cpp::*;
 pub use debugging::*;
 pub use heaps::*;
 pub use library::*;
+pub use redirects::*;
 pub use tables::*;
 
 pub use crate::abi::status::*;

@@ -29,6 +29,12 @@ impl Heap {
         self.bin_map.bin_of(start.addr(), self.key_of(os::thread_id()))
     }
 
+    /// A quick test that most of this thread's small blocks pass, and nothing that is not this heap's.
+    #[inline(always)]
+    pub fn plainly_owns(&self, start: *const u8) -> bool {
+        self.own_bin(start).is_some()
+    }
+
     /// [`Heap::own_bin`] and the block, if that is plainly live.
     ///
     /// # Safety

@@ -1,11 +1,17 @@
 //! Holds every lock across a `fork`, so that the child finds each allocator whole.
 
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
 use super::{REGISTRY, Registry};
 use crate::adapter::TableLock;
 use crate::base::sync::{RawLock, VisitLock};
 use crate::base::{records, report, stacks};
 use crate::handle::Handle;
 use crate::heap;
+
+/// Whether [`after_other_handlers`] is called in every `fork`. It changes under the registry's lock.
+pub static IS_TOLD_LATE: AtomicBool = AtomicBool::new(false);
 
 impl Registry {
     /// All but the tables' locks, in the order in which calls nest them. None is held over a call to another
@@ -47,7 +53,17 @@ pub fn before() {
         REGISTRY.raw().thaw();
         TableLock::let_calls_finish();
     }
-    REGISTRY.lock().visit_locks(&mut RawLock::freeze);
+    if !IS_TOLD_LATE.load(Relaxed) {
+        after_other_handlers();
+    }
+}
+
+/// Freezes the allocators, if this thread is forking. A heap that serves `malloc` must be frozen after every other
+/// lock that `fork` takes, since their holders may be allocating.
+pub fn after_other_handlers() {
+    if REGISTRY.raw().is_frozen_here() {
+        REGISTRY.lock().visit_locks(&mut RawLock::freeze);
+    }
 }
 
 pub fn after(in_child: bool) {

@@ -2,7 +2,7 @@
 //! is one, `fork` holds their locks, and unloading with none gives everything back.
 
 mod ended;
-mod fork;
+pub mod fork;
 mod release;
 
 use intrusive_collections::{LinkedList, LinkedListAtomicLink, UnsafeRef, intrusive_adapter};
@@ -197,6 +197,17 @@ unsafe fn remove(handle: Handle) -> Result<(), Error> {
     };
     count_out();
     result
+}
+
+/// The newest allocator that is `wanted`, which is asked under the list's lock.
+pub fn find(wanted: impl FnMut(&Handle) -> bool) -> Option<Handle> {
+    REGISTRY.lock().newest_first().find(wanted)
+}
+
+/// Runs `work` while no thread can fork, or make or destroy an allocator.
+pub fn while_locked<T>(work: impl FnOnce() -> T) -> T {
+    let _registry = REGISTRY.lock();
+    work()
 }
 
 fn unload() {

@@ -17,6 +17,10 @@ add_library(plugin MODULE plugin.cpp)
 target_link_libraries(plugin PRIVATE vtheap::static)
 set_target_properties(plugin PROPERTIES PREFIX "" SUFFIX .plugin)
 
+add_library(relinked MODULE relinked.cpp)
+target_link_libraries(relinked PRIVATE vtheap::malloc)
+set_target_properties(relinked PROPERTIES PREFIX "" SUFFIX .plugin)
+
 add_executable(host host.cpp)
 target_link_libraries(host PRIVATE vtheap::shared ${CMAKE_DL_LIBS})
 set_target_properties(host PROPERTIES SUFFIX .exe)

@@ -58,20 +58,8 @@ static void every_form_pairs_up(const Delete (&deletes)[6], Alignment... alignme
     CHECK(live_blocks(vth_default()) == before && other.destroy() == VTH_OK);
 }
 
-// The C runtime hands an address out again only if it got it back.
 template <class Allocate> static void foreign_blocks_go_home(const Delete (&deletes)[6], Allocate allocate) {
-    for (Delete release : deletes) {
-        constexpr int ROUNDS = 2000;
-        std::uintptr_t seen[ROUNDS];
-        bool reused = false;
-        for (int round = 0; round < ROUNDS && !reused; round++) {
-            void *block = allocate();
-            seen[round] = reinterpret_cast<std::uintptr_t>(block);
-            for (int earlier = 0; earlier < round; earlier++) reused |= seen[earlier] == seen[round];
-            opaque(release)(block);
-        }
-        CHECK(reused);
-    }
+    for (Delete release : deletes) CHECK(gets_blocks_back(allocate, opaque(release)));
 }
 
 static void *aligned_by_the_runtime() {

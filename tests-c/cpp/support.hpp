@@ -57,6 +57,20 @@ inline std::size_t live_blocks(vth_allocator *allocator) {
     return stats.live_blocks;
 }
 
+// Whether `release` gives blocks back to the allocator behind `allocate`, which then hands an address out again.
+template <class Allocate, class Release> bool gets_blocks_back(Allocate allocate, Release release) {
+    constexpr int ROUNDS = 2000;
+    std::uintptr_t seen[ROUNDS];
+    bool reused = false;
+    for (int round = 0; round < ROUNDS && !reused; round++) {
+        void *block = allocate();
+        seen[round] = reinterpret_cast<std::uintptr_t>(block);
+        for (int earlier = 0; earlier < round; earlier++) reused |= seen[earlier] == seen[round];
+        release(block);
+    }
+    return reused;
+}
+
 // Takes the library's reports while it lives. Each must be claimed by `saw`.
 class Reports {
 public:

@@ -39,9 +39,9 @@ cases!([("plain", false), ("plain", true)] =>
 #[test]
 fn it_serves_as_malloc() {
     let Some(toolchain) = toolchains().find(|&toolchain| toolchain == Toolchain::Default) else { return };
-    let preload = toolchain.compile("tests-c/preload/preload.c").link(Link::Static).plugin().path;
+    let preload = crate::native::preload();
     let debugged =
-        |command: &mut Command| command.env("LD_PRELOAD", &preload).env("VTHEAP_DEBUG", "1").succeed();
+        |command: &mut Command| command.env("LD_PRELOAD", preload).env("VTHEAP_DEBUG", "1").succeed();
 
     let program = compile(toolchain, "preloaded.cpp").flag("-fno-builtin").link(Link::None).program();
     let report = debugged(&mut program.command()).stderr;

@@ -1,6 +1,6 @@
 //! The library as users get it: optimised, and without the `harness` feature.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 
@@ -29,6 +29,12 @@ impl Toolchain {
     }
 }
 
+/// Builds the library that is installed as `libvtheap_preload.so`, once.
+pub fn preload() -> &'static Path {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    BUILT.get_or_init(|| run_alias("preload", Toolchain::Default).join("preload/libvtheap.so"))
+}
+
 /// Cargo, without the flags that this test was built with.
 pub fn cargo() -> Command {
     let mut cargo = Command::new(env!("CARGO"));
@@ -36,14 +42,19 @@ pub fn cargo() -> Command {
     cargo
 }
 
-fn build(toolchain: Toolchain, files: [&str; 3]) -> Library {
+/// Gives the folder that has a folder for each profile.
+fn run_alias(alias: &str, toolchain: Toolchain) -> PathBuf {
     let target_dir = cache_dir("library");
     cargo()
-        .args(["c-libraries", "--target", toolchain.target(), "--target-dir"])
+        .args([alias, "--target", toolchain.target(), "--target-dir"])
         .arg(&target_dir)
         .current_dir(in_checkout(""))
         .succeed();
-    let dir = target_dir.join(toolchain.target()).join("release");
+    target_dir.join(toolchain.target())
+}
+
+fn build(toolchain: Toolchain, files: [&str; 3]) -> Library {
+    let dir = run_alias("c-libraries", toolchain).join("release");
     let [archive, shared, import] = files.map(|file| dir.join(file));
     Library { dir, archive, shared, import }
 }

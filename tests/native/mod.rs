@@ -28,7 +28,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use compile::{Binary, Compile, Link};
-pub use library::{Library, cargo};
+pub use library::{Library, cargo, preload};
 pub use run::{Outcome, Run};
 pub use toolchain::{Toolchain, linux_toolchains, toolchains, windows_toolchains};
 
@@ -62,6 +62,23 @@ pub fn require(program: &str, what: &str) -> bool {
         skip(&format!("{what}: {program} is not installed"));
     }
     found
+}
+
+/// A Linux program that uses libraries from the system's packages. It is skipped if one is missing.
+pub fn with_packages(source: &str, packages: &[&str]) -> Option<Binary> {
+    if !Toolchain::Default.is_chosen() || !require("pkg-config", source) {
+        return None;
+    }
+    let flags = Command::new("pkg-config").args(["--cflags", "--libs"]).args(packages).finish();
+    if !flags.status.success() {
+        skip(&format!("{source}: pkg-config does not find all of {packages:?}"));
+        return None;
+    }
+    let compile =
+        flags.stdout.split_whitespace().fold(Toolchain::Default.compile(source), |compile, flag| {
+            if flag.starts_with("-I") { compile.flag(flag) } else { compile.link_flag(flag) }
+        });
+    Some(compile.program())
 }
 
 fn is_installed(program: &str) -> bool {

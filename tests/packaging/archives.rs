@@ -121,6 +121,7 @@ fn by_pkg_config() {
             compiler.args(arguments).args(download.pkg_config(module)).current_dir(user.path("")).succeed();
         };
         compile(&["plugin.cpp", "-shared", "-o", "plugin.plugin"], "vtheap-static");
+        compile(&["relinked.cpp", "-shared", "-o", "relinked.plugin"], "vtheap-malloc");
         if toolchain.is_windows() {
             compile(&["host.cpp", "-o", "host.exe"], "vtheap");
             fs::copy(prefix.join("bin/vtheap.dll"), user.path("vtheap.dll")).unwrap();
@@ -155,6 +156,14 @@ fn the_linux_archive_links_and_runs_on_glibc_2_28() {
         let outcome = loader.arg("--library-path").arg(libraries).arg("./a.out").succeed();
         assert_eq!(outcome.stdout, "glibc 2.28\nfinished\n");
     }
+}
+
+#[test]
+fn the_linux_archive_has_the_preloadable_library() {
+    let Some(Download { user, prefix, .. }) = Download::unpacked(Toolchain::Default) else { return };
+    let probe = Toolchain::Default.compile("tests-c/preload/probe.cpp").flag("-fno-builtin").program();
+    let mut command = user.command(&probe.path);
+    assert_eq!(command.env("LD_PRELOAD", prefix.join("lib/libvtheap_preload.so")).succeed().stderr, "");
 }
 
 #[test]

@@ -9,7 +9,7 @@ use object::{Object, ObjectSection};
 use crate::native::{self, Link, Run, Toolchain, in_checkout};
 use crate::{exports, systems};
 
-const SIZE_LIMIT: u64 = 400 << 10;
+const SIZE_LIMIT: u64 = 500 << 10;
 
 /// The functions that vtheap.h declares, sorted.
 pub fn declared_functions() -> Vec<String> {
@@ -32,14 +32,24 @@ fn the_shared_library_exports_the_headers_functions_and_nothing_else() {
 #[test]
 fn a_static_copy_adds_little_to_a_stripped_plugin() {
     for toolchain in systems().filter(|toolchain| toolchain.links().any(|link| link == Link::Static)) {
-        let size = |link| {
-            // Microsoft's symbols are in a file of their own.
-            let plugin = toolchain.compile("tests-c/consumer/plugin.cpp").link(link);
-            let plugin = if toolchain.is_windows() { plugin } else { plugin.link_flag("-s") };
-            fs::metadata(plugin.plugin().path).unwrap().len()
+        // Microsoft's symbols are in a file of their own.
+        let flags = match toolchain.is_windows() {
+            true => ["-Wl,/opt:noref", "-Wl,/opt:ref"],
+            false => ["-Wl,-s", "-Wl,-s,--gc-sections"],
         };
-        let added = size(Link::Static) - size(Link::Shared);
-        println!("{}: a static copy adds {} KiB", toolchain.target(), added.div_ceil(1024));
+        let [added, used] = flags.map(|flag| {
+            let plugin = toolchain.compile("tests-c/consumer/plugin.cpp").link_flag(flag);
+            let size = |link| fs::metadata(plugin.clone().link(link).plugin().path).unwrap().len();
+            size(Link::Static) - size(Link::Shared)
+        });
+        let relinked = toolchain.compile("tests-c/consumer/plugin.cpp").link_flag(flags[1]);
+        let [with, without] = [relinked.clone().source("src/redirect/start.c").link(Link::Static), relinked]
+            .map(|plugin| fs::metadata(plugin.plugin().path).unwrap().len());
+        let [whole, one_heap, malloc] = [added, used, with - without].map(|bytes| bytes.div_ceil(1024));
+        println!(
+            "{}: KiB for the whole library: {whole}, a heap: {one_heap}, malloc: {malloc}",
+            toolchain.target()
+        );
         assert!(added < SIZE_LIMIT, "{added} bytes");
     }
 }

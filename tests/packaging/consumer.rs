@@ -20,7 +20,13 @@ pub struct Consumer {
 impl Consumer {
     pub fn with_rust(toolchain: Toolchain) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        for file in ["consumer/CMakeLists.txt", "consumer/host.cpp", "consumer/plugin.cpp", "testing.h"] {
+        for file in [
+            "consumer/CMakeLists.txt",
+            "consumer/host.cpp",
+            "consumer/plugin.cpp",
+            "consumer/relinked.cpp",
+            "testing.h",
+        ] {
             let original = in_checkout("tests-c").join(file);
             fs::copy(&original, dir.path().join(original.file_name().unwrap())).unwrap();
         }
@@ -64,11 +70,12 @@ impl Consumer {
         self.check(&self.path(route));
     }
 
-    /// Runs the host on the plugin, and checks that the plugin keeps its copy of the library private.
+    /// Runs the host on each plugin, and checks that the plugin keeps its copy of the library private.
     pub fn check(&self, build: &Path) {
-        let plugin = build.join("plugin.plugin");
-        let outcome = self.toolchain.command(&build.join("host.exe")).arg(&plugin).succeed();
-        assert_eq!(outcome.stdout, concat!("vtheap ", env!("CARGO_PKG_VERSION"), "\n"));
-        assert_eq!(exports(&plugin), ["plugin_allocator"]);
+        for plugin in ["plugin.plugin", "relinked.plugin"].map(|name| build.join(name)) {
+            let outcome = self.toolchain.command(&build.join("host.exe")).arg(&plugin).succeed();
+            assert_eq!(outcome.stdout, concat!("vtheap ", env!("CARGO_PKG_VERSION"), "\n"));
+            assert_eq!(exports(&plugin), ["plugin_allocator"]);
+        }
     }
 }

@@ -52,6 +52,7 @@ fn the_property_sheet_names_all_that_a_project_needs() {
     let sheet = prefix.join("share/vtheap/vtheap.props");
     for (link, source, output) in [
         ("static", "plugin", ["/dll", "/out:plugin.plugin"]),
+        ("malloc", "relinked", ["/dll", "/out:relinked.plugin"]),
         ("shared", "host", ["/nologo", "/out:host.exe"]),
     ] {
         let settings = settings(&sheet, link);

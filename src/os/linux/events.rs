@@ -11,6 +11,8 @@ use super::grace::let_other_threads_move_on;
 use super::module::is_finalised_by_exit;
 use super::{Stage, begin_unloading, hooks, quietly};
 
+/// A thread may be stuck in a driver, or starved.
+const PATIENCE_MILLISECONDS: u64 = 2000;
 const NO_KEY: u32 = u32::MAX;
 static EXIT_KEY: AtomicU32 = AtomicU32::new(NO_KEY);
 /// At least the number of threads that have the key set and have not yet reached the gate.
@@ -96,7 +98,7 @@ extern "C" fn on_unload() {
         unsafe {
             libc::pthread_key_delete(key);
             if others_are_watched && stage == Stage::Unloading {
-                let_other_threads_move_on();
+                let_other_threads_move_on(PATIENCE_MILLISECONDS);
             }
             libc::pthread_rwlock_wrlock(EXIT_GATE.0.get());
             libc::pthread_rwlock_unlock(EXIT_GATE.0.get());

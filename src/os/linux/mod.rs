@@ -13,6 +13,7 @@ use core::ffi::{CStr, c_int};
 
 pub(super) use events::subscribe;
 pub use events::watch_thread_exit;
+pub(super) use grace::let_other_threads_move_on;
 pub use memory::*;
 pub use module::ModulePin;
 pub use threads::*;
