@@ -35,6 +35,8 @@ struct vth_allocator { const void *opaque; };
 #define VTH_HEAP_OPTIONS_INIT {sizeof(vth_heap_options), 0, NULL, 0, NULL, false, 0}
 #define VTH_MT_OPTIONS_INIT {sizeof(vth_mt_options), false, false}
 #define VTH_DEBUG_OPTIONS_INIT {sizeof(vth_debug_options), 0, false, false, 0}
+#define VTH_PROFILE_OPTIONS_INIT {sizeof(vth_profile_options), 0, 0}
+#define VTH_USAGE_INIT {sizeof(vth_usage), 0, 0, 0, 0, 0}
 #define VTH_STATS_INIT {sizeof(vth_stats), 0, 0, 0, 0, 0}
 
 /**
@@ -211,6 +213,94 @@ typedef struct vth_report {
  * Receives reports on the thread that caused them. It may abort, or return to let the program go on.
  */
 typedef void (*vth_report_handler)(const struct vth_report *report, void *context);
+
+/**
+ * Options for `vth_profile_start_with`. Start from `VTH_PROFILE_OPTIONS_INIT`.
+ */
+typedef struct vth_profile_options {
+  size_t struct_size;
+  /**
+   * As for `vth_profile_start`.
+   */
+  size_t bytes_per_sample;
+  /**
+   * How many sampled blocks, live or freed, have a guard page at any time. An overrun of one, or a use after
+   * it is freed, faults at once and is reported with its stacks. Default: none.
+   */
+  size_t guarded_blocks;
+} vth_profile_options;
+
+/**
+ * Is told of a block and its usable size.
+ */
+typedef void (*vth_block_callback)(void *block, size_t size, void *context);
+
+/**
+ * What a heap holds. Start from `VTH_USAGE_INIT`.
+ */
+typedef struct vth_usage {
+  size_t struct_size;
+  size_t live_bytes;
+  size_t live_blocks;
+  /**
+   * The highest reading of `live_bytes`. For each thread, it may miss the true peak by 1/64 of that or 1 MiB,
+   * and by the free blocks that the thread had at hand. docs/debugging.md has the details.
+   */
+  size_t peak_live_bytes;
+  /**
+   * The pages that the heap holds, with the free blocks in them.
+   */
+  size_t committed_bytes;
+  /**
+   * Free pages that the system has not yet had back. All heaps without a region share them.
+   */
+  size_t retained_bytes;
+} vth_usage;
+
+/**
+ * A heap's blocks of one size.
+ */
+typedef struct vth_size_class {
+  /**
+   * The usable size of each, or 0 in the last row, for the larger blocks that have pages to themselves.
+   */
+  size_t block_size;
+  size_t live_blocks;
+  size_t live_bytes;
+  /**
+   * The pages in which they lie, with the free blocks among them.
+   */
+  size_t committed_bytes;
+} vth_size_class;
+
+/**
+ * One live allocator.
+ */
+typedef struct vth_allocator_info {
+  /**
+   * Usable for as long as its owner does not destroy it.
+   */
+  struct vth_allocator *allocator;
+  /**
+   * Its kind, and its name or address, such as: heap "audio"
+   */
+  char description[80];
+  /**
+   * Both are 0 over a foreign `DLAllocator`, which is not asked.
+   */
+  size_t live_blocks;
+  size_t live_bytes;
+} vth_allocator_info;
+
+/**
+ * Is shown a block and its usable size, and returns whether to go on.
+ */
+typedef bool (*vth_block_visitor)(void *block, size_t size, void *context);
+
+/**
+ * Is given one line of text, with no line break.
+ */
+typedef void (*vth_line_printer)(const char *line, void *context);
 
 /**
  * The methods that follow the destructor in every layout. Each takes the object first.
@@ -445,6 +535,11 @@ typedef struct vth_dl_itanium_vtable {
 #define VTH_CANNOT_PATCH 19
 
 /**
+ * The heap's profile has not been started.
+ */
+#define VTH_NOT_PROFILING 20
+
+/**
  * A block that is already free was freed or reallocated. The call was refused.
  */
 #define VTH_REPORT_DOUBLE_FREE 1
@@ -493,6 +588,12 @@ typedef struct vth_dl_itanium_vtable {
  * A module that links `vtheap::malloc` could not be redirected, and stays on the C runtime's allocator.
  */
 #define VTH_REPORT_NOT_REDIRECTED 10
+
+/**
+ * A block with a guard page was read or written after it was freed. The fault then takes its course, as it does
+ * after such a block's `VTH_REPORT_OVERRUN`.
+ */
+#define VTH_REPORT_USE_AFTER_FREE 11
 
 #ifdef __cplusplus
 extern "C" {
@@ -750,6 +851,48 @@ const char *vth_status_message(vth_status status);
 void vth_set_report_handler(vth_report_handler handler, void *context);
 
 /**
+ * Starts to record the call stacks of a sample of a heap's allocations, while other threads go on using it.
+ * Blocks that are live already are not counted. A second call changes the rate and keeps the samples.
+ *
+ * One block is sampled for each `bytes_per_sample` on average. 0 means 256 KiB, and up to 4 MiB while a heap
+ * that does not grow is allocating many gigabytes a second. `VTH_WRONG_KIND`: it is not a heap.
+ */
+vth_status vth_profile_start(struct vth_allocator *heap, size_t bytes_per_sample);
+
+/**
+ * `vth_profile_start` with options. Guard pages add a fault handler in front of the host's, and keep the library
+ * loaded for good. A heap in a region can have none, and gives `VTH_WRONG_KIND`.
+ */
+vth_status vth_profile_start_with(struct vth_allocator *heap,
+                                  const struct vth_profile_options *options);
+
+/**
+ * Stops sampling, and forgets the samples.
+ */
+vth_status vth_profile_stop(struct vth_allocator *heap);
+
+/**
+ * Writes a heap's live bytes by call stack, scaled up from the samples, in the folded format that flame-graph
+ * viewers read. The file is replaced. On Windows its path is UTF-8.
+ *
+ * `VTH_NOT_PROFILING`: no profile was started.
+ */
+vth_status vth_profile_write_folded(struct vth_allocator *heap, const char *path);
+
+/**
+ * Has a heap report each block after it is allocated and before it is freed, on the thread that makes the call
+ * and by whatever route. A reallocation that moves a block or changes its usable size is one of each.
+ *
+ * A callback runs with no lock held. It may use the heap, and those calls are not reported. Either may be NULL.
+ * A heap has one observer, which this replaces, and two NULLs remove it. Unless it is called from a callback,
+ * this returns when no thread is left in the old one.
+ */
+vth_status vth_observe(struct vth_allocator *heap,
+                       vth_block_callback allocated,
+                       vth_block_callback freed,
+                       void *context);
+
+/**
  * From now on, the module that holds the address gets its `malloc` and `new` from the heap. Any module may
  * free or resize those blocks as before, and older blocks go back to the runtime. The heap can then never be
  * destroyed. A second call moves the module to another heap. A call that fails changes nothing.
@@ -786,6 +929,50 @@ vth_status vth_mt_deinit(struct vth_mt_allocator mt);
  * with. Size 0 gives a minimal block.
  */
 struct vth_mt_allocator vth_mt_malloc(void);
+
+/**
+ * Reads what a heap holds. Unlike `vth_get_stats`, it takes longer as the heap grows.
+ *
+ * `VTH_WRONG_KIND`: it is not a heap, or a debugging tool stands in for it.
+ */
+vth_status vth_get_usage(struct vth_allocator *heap, struct vth_usage *out);
+
+/**
+ * Has a heap's peak start again from the bytes that are live now.
+ */
+vth_status vth_reset_peak(struct vth_allocator *heap);
+
+/**
+ * Writes up to `capacity` rows of a heap's table by size, from the smallest up. `count` gets the number of rows
+ * that there are, which may be more.
+ */
+vth_status vth_get_size_classes(struct vth_allocator *heap,
+                                struct vth_size_class *rows,
+                                size_t capacity,
+                                size_t *count);
+
+/**
+ * Writes up to `capacity` of the live allocators of this copy of the library, oldest first. `count` gets the
+ * number that there are, which may be more.
+ */
+vth_status vth_list_allocators(struct vth_allocator_info *rows, size_t capacity, size_t *count);
+
+/**
+ * Shows each live block of a heap or a debug allocator to `visitor`, in no particular order.
+ *
+ * The blocks are listed first, while other threads' calls wait. The visitor then runs with no lock held, and may
+ * allocate and free. So a block that another thread frees meanwhile is still shown.
+ */
+vth_status vth_walk(struct vth_allocator *allocator,
+                    vth_block_visitor visitor,
+                    void *context);
+
+/**
+ * Prints every live allocator, and each heap's peak, committed bytes and table by size. With a NULL `printer`,
+ * the lines go to standard error and to the Windows debugger. `VTHEAP_STATS=1` prints them at exit.
+ */
+vth_status vth_print_usage(vth_line_printer printer,
+                           void *context);
 
 #ifdef __cplusplus
 }  // extern "C"

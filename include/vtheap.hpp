@@ -10,6 +10,7 @@
 #include "vtheap/allocator.hpp"
 #include "vtheap/dl_allocator.hpp"
 #include "vtheap/heap_object.hpp"
+#include "vtheap/inspect.hpp"
 #include "vtheap/memory_resource.hpp"
 #include "vtheap/mt.hpp"
 #include "vtheap/owners.hpp"

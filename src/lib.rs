@@ -21,6 +21,8 @@ mod face;
 
 mod registry;
 
+mod inspect;
+
 mod adapter;
 mod arena;
 mod wrapper;

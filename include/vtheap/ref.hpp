@@ -41,6 +41,22 @@ public:
         return counters;
     }
 
+    /// A heap's peak and committed bytes. All is 0 for any other allocator.
+    vth_usage usage() const noexcept {
+        vth_usage totals = VTH_USAGE_INIT;
+        vth_get_usage(handle_, &totals);
+        return totals;
+    }
+    vth_status reset_peak() const noexcept { return vth_reset_peak(handle_); }
+
+    /// A heap's sampling profiler: see `vth_profile_start` and `vth_profile_options`.
+    vth_status start_profile(std::size_t bytes_per_sample = 0, std::size_t guarded_blocks = 0) const noexcept {
+        vth_profile_options options = {sizeof(vth_profile_options), bytes_per_sample, guarded_blocks};
+        return vth_profile_start_with(handle_, &options);
+    }
+    vth_status write_profile(const char *path) const noexcept { return vth_profile_write_folded(handle_, path); }
+    vth_status stop_profile() const noexcept { return vth_profile_stop(handle_); }
+
     /// The allocator as your own declaration of DLAllocator, in this compiler's layout and with type
     /// information. Name the declaration's bases, if it has any, for MSVC's `dynamic_cast`.
     /// Null if there is no memory for that information.

@@ -47,6 +47,8 @@ pub const VTH_NOTHING_TO_REDIRECT: vth_status = 17;
 pub const VTH_FOREIGN_RUNTIME: vth_status = 18;
 /// The system forbids changing code, or the runtime's code is of an unknown form.
 pub const VTH_CANNOT_PATCH: vth_status = 19;
+/// The heap's profile has not been started.
+pub const VTH_NOT_PROFILING: vth_status = 20;
 
 pub(crate) fn message(status: vth_status) -> &'static CStr {
     match status {
@@ -70,6 +72,7 @@ pub(crate) fn message(status: vth_status) -> &'static CStr {
         VTH_NOTHING_TO_REDIRECT => c"the module imports no function that allocates",
         VTH_FOREIGN_RUNTIME => c"the module's malloc or new is replaced, hooked, or a debug runtime's",
         VTH_CANNOT_PATCH => c"the runtime's code cannot be patched safely in this process",
+        VTH_NOT_PROFILING => c"the heap is not being profiled: call vth_profile_start first",
         _ => c"unknown status, such as the error of a wrapped table's deinit",
     }
 }

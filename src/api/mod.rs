@@ -3,6 +3,7 @@
 
 mod debug;
 mod global;
+mod inspect;
 
 mod collections;
 mod kinds;
@@ -15,6 +16,7 @@ mod allocator;
 pub use allocator::{Allocator, DlLayout};
 pub use debug::{DebugAllocator, DebugOptions, skip_frames};
 pub use global::{DefaultHeap, Global};
+pub use inspect::{AllocatorInfo, Observer, ProfileOptions, SizeClass, Usage, allocators, write_usage};
 pub use kinds::*;
 pub use lookup::{Owner, allocator_of};
 pub use owned::Owned;

@@ -1,9 +1,11 @@
-//! Tells the developer of misuse and leaks, without allocating.
+//! Tells the developer of misuse and leaks, without calling `malloc`.
 #![allow(non_camel_case_types)]
 
 use core::ffi::{CStr, c_char, c_void};
-use core::{fmt, ptr};
+use core::fmt::{self, Write};
+use core::ptr;
 
+use crate::base::collections::Text;
 use crate::base::sync::{Lock, VisitLock};
 use crate::os;
 use crate::os::text;
@@ -30,6 +32,9 @@ pub const VTH_REPORT_WRITE_AFTER_FREE: vth_report_kind = 8;
 pub const VTH_REPORT_DEINIT_FAILED: vth_report_kind = 9;
 /// A module that links `vtheap::malloc` could not be redirected, and stays on the C runtime's allocator.
 pub const VTH_REPORT_NOT_REDIRECTED: vth_report_kind = 10;
+/// A block with a guard page was read or written after it was freed. The fault then takes its course, as it does
+/// after such a block's `VTH_REPORT_OVERRUN`.
+pub const VTH_REPORT_USE_AFTER_FREE: vth_report_kind = 11;
 
 /// One report. It and its message last until the handler returns.
 #[repr(C)]
@@ -95,6 +100,23 @@ pub(crate) fn leakage(allocator: &dyn fmt::Display, blocks: usize, bytes: usize)
 /// Reports one short line.
 pub(crate) fn send(kind: vth_report_kind, address: *const u8, text: fmt::Arguments) {
     deliver(kind, address, text::format(&mut [0; 512], format_args!("vtheap: {text}")));
+}
+
+/// Without memory for the details, the headline goes alone.
+pub(crate) fn send_in_detail(
+    kind: vth_report_kind,
+    address: *const u8,
+    headline: &dyn fmt::Display,
+    details: &dyn Fn(&mut dyn Write) -> fmt::Result,
+) {
+    let mut text = Text::new();
+    let _ = write!(text, "vtheap: {headline}")
+        .and_then(|()| details(&mut text))
+        .and_then(|()| text.write_char('\0'));
+    match CStr::from_bytes_until_nul(text.as_bytes()) {
+        Ok(message) => deliver(kind, address, message),
+        Err(_) => send(kind, address, format_args!("{headline}")),
+    }
 }
 
 /// Ends the process. It bypasses the report handler, which might allocate while a lock is held.

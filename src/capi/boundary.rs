@@ -1,11 +1,14 @@
 //! What the entry points share: reading handles and options, and writing results.
 
+use core::ffi::{CStr, c_char};
 use core::ptr;
 
 use crate::abi::status::{
-    Error, VTH_BAD_STRUCT_SIZE, VTH_NULL_ALLOCATOR, VTH_NULL_OUTPUT, status_of, vth_status,
+    Error, VTH_BAD_STRUCT_SIZE, VTH_NULL_ALLOCATOR, VTH_NULL_OUTPUT, VTH_WRITE_FAILED, status_of, vth_status,
 };
+use crate::base::collections::Text;
 use crate::handle::Handle;
+use crate::os::backtrace::write_file;
 
 /// An allocator of any kind.
 ///
@@ -49,6 +52,16 @@ pub(super) unsafe fn output<T>(out: *mut T, produce: impl FnOnce() -> Result<T, 
     }
     // SAFETY: the caller passes a writable output.
     status_of(produce().map(|value| unsafe { out.write(value) }))
+}
+
+/// Replaces a file with the text that `produce` gives, if there is a path.
+pub(super) unsafe fn write_text(
+    path: *const c_char,
+    produce: impl FnOnce() -> Result<Text, Error>,
+) -> Result<(), Error> {
+    // SAFETY: the caller passes null or a C string.
+    let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }).ok_or(Error(VTH_NULL_OUTPUT))?;
+    write_file(path, produce()?.as_bytes()).ok_or(Error(VTH_WRITE_FAILED))
 }
 
 pub(super) fn handle_or_null(handle: Option<Handle>) -> *mut vth_allocator {

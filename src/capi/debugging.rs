@@ -4,15 +4,12 @@ use core::ffi::{CStr, c_char};
 use core::mem::offset_of;
 use core::num::NonZero;
 
-use super::boundary::{handle, output, read_grown, vth_allocator};
+use super::boundary::{handle, output, read_grown, vth_allocator, write_text};
 use super::{blocks, tables};
-use crate::abi::status::{
-    Error, VTH_NO_MEMORY, VTH_NULL_OUTPUT, VTH_WRITE_FAILED, VTH_WRONG_KIND, status_of, vth_status,
-};
+use crate::abi::status::{Error, VTH_NO_MEMORY, VTH_NULL_OUTPUT, VTH_WRONG_KIND, status_of, vth_status};
 use crate::base::stacks;
 use crate::handle::Handle;
 use crate::lifecycle::create;
-use crate::os::backtrace::write_file;
 use crate::wrapper::debug::{self, Debug};
 
 /// Options for `vth_debug_new`. Start from `VTH_DEBUG_OPTIONS_INIT`.
@@ -94,13 +91,7 @@ pub unsafe extern "C" fn vth_debug_write_folded(
     path: *const c_char,
 ) -> vth_status {
     // SAFETY: the handle is null or live, and the path is null or a C string.
-    unsafe {
-        with_debug(allocator, |debug| {
-            let path = (!path.is_null()).then(|| CStr::from_ptr(path)).ok_or(Error(VTH_NULL_OUTPUT))?;
-            let text = debug.folded().ok_or(Error(VTH_NO_MEMORY))?;
-            write_file(path, text.as_bytes()).ok_or(Error(VTH_WRITE_FAILED))
-        })
-    }
+    unsafe { with_debug(allocator, |debug| write_text(path, || debug.folded().ok_or(Error(VTH_NO_MEMORY)))) }
 }
 
 /// Has reports look past functions whose names begin with `prefix`, such as "engine::Array", as they do past the

@@ -15,10 +15,12 @@ mod cpp;
 mod debugging;
 mod heaps;
 mod library;
+mod profiling;
 mod redirects;
 #[cfg(feature = "standalone")]
 mod standalone;
 mod tables;
+mod usage;
 
 pub use adapters::*;
 pub use allocators::*;
@@ -29,8 +31,10 @@ pub use cpp::*;
 pub use debugging::*;
 pub use heaps::*;
 pub use library::*;
+pub use profiling::*;
 pub use redirects::*;
 pub use tables::*;
+pub use usage::*;
 
 pub use crate::abi::status::*;
 pub use crate::abi::*;

@@ -38,21 +38,24 @@ impl Heap {
     }
 
     #[inline(never)]
-    extern "C" fn allocate_slow(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
+    pub(super) extern "C" fn allocate_slow(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
         let Some(class) = class_for(size, align) else { return self.allocate_large(size, align) };
         match self.caches.of(os::thread_id()).and_then(|cache| cache.bin(Side::Local, class).pop()) {
             Some(block) => Some(block.hand_out()),
+            None if self.watch.is_on() => self.allocate_watched(class, size, align),
             None => self.allocate_by_refill(class),
         }
     }
 
     #[inline(never)]
-    extern "C" fn allocate_by_refill(&self, class: Class) -> Option<NonNull<u8>> {
-        self.persevere(|| {
-            let cache = self.cache().ok_or(Shortage::Memory)?;
-            self.visit(cache, class, |habit, now, pending| self.refill(cache, class, habit, now, pending))
-        })
-        .map(Block::hand_out)
+    pub(super) extern "C" fn allocate_by_refill(&self, class: Class) -> Option<NonNull<u8>> {
+        self.persevere(|| self.allocate_from(self.cache().ok_or(Shortage::Memory)?, class))
+            .map(Block::hand_out)
+    }
+
+    #[inline(always)]
+    pub(super) fn allocate_from(&self, cache: &Cache, class: Class) -> Result<Block, Shortage> {
+        self.visit(cache, class, |habit, now, pending| self.refill(cache, class, habit, now, pending))
     }
 
     /// Fills a bin that is empty, shut or damaged, and takes its first block.
@@ -125,6 +128,7 @@ impl Heap {
         let supplied = self.span_with_room(cache, class, pending).map(|(mut lists, span)| {
             let (chain, damaged) = lists.supply(span, cache.owner(class), (paid, fresh), pending);
             damaged.inspect(|&block| self.note_damage(block));
+            cache.drawn.update(|bytes| bytes + chain.count * class.size());
             chain
         });
         pending.refund += (paid - supplied.map_or(0, |chain| chain.count)) * class.size();

@@ -73,6 +73,25 @@ impl Bin {
         self.push_limit.set((contents.count + pushes) as u32 * STEP);
     }
 
+    /// Lets it serve so many more blocks, and returns what [`Bin::pops`] will be by then. Any thread may allow none.
+    #[inline]
+    pub fn allow_pops(&self, more: usize) -> u32 {
+        let last = (self.pops() as usize).saturating_add(more).min((u32::MAX / STEP) as usize) as u32;
+        self.pop_limit.set(if more == 0 { 0 } else { last * STEP });
+        last
+    }
+
+    /// How many blocks it has served since it was opened.
+    #[inline]
+    pub fn pops(&self) -> u32 {
+        self.pops.get() / STEP
+    }
+
+    #[inline]
+    pub fn has_no_pop_limit(&self) -> bool {
+        self.pop_limit.get() == u32::MAX
+    }
+
     #[inline]
     pub fn set_block_size(&self, size: usize) {
         self.block_size.set(size as u32);

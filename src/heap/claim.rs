@@ -107,7 +107,7 @@ impl Heap {
         stopped.iter().for_each(|cache| self.empty_bins(cache, &mut pending));
         for cache in stopped.iter() {
             self.close_span_bins(cache, &mut pending);
-            if reach >= Reach::SpareSpans {
+            if reach >= Reach::SpareSpans && !cache.is_sampler() {
                 self.orphan_spans(cache, reach, &mut pending);
             }
         }

@@ -40,7 +40,7 @@ impl Heap {
     /// # Safety
     /// As for [`Heap::deallocate_or`].
     #[inline(never)]
-    unsafe extern "C" fn deallocate_unusual(&self, start: *mut u8) {
+    pub(super) unsafe extern "C" fn deallocate_unusual(&self, start: *mut u8) {
         // SAFETY: the caller gives the block up.
         match unsafe { self.live_block(start) } {
             Some((span, Some(block))) => self.free_small(span, block),
@@ -53,6 +53,9 @@ impl Heap {
     #[inline(always)]
     pub(super) fn free_small(&self, span: &'static Span, block: Block) {
         let (class, lists) = (span.class.get(), span.lists.get());
+        if self.watch.catches(lists) {
+            return self.free_watched(span, block);
+        }
         let is_taken = self.caches.of(os::thread_id()).is_some_and(|cache| {
             if cache.has_spans_in(lists) {
                 span.bin.get().is_none() && cache.bin(Side::Local, class).push(block)
@@ -71,13 +74,19 @@ impl Heap {
     }
 
     #[inline(never)]
-    extern "C" fn free_locked(&self, span: &'static Span, block: Block) {
+    pub(super) extern "C" fn free_locked(&self, span: &'static Span, block: Block) {
         let class = span.class.get();
         let Some(cache) = self.cache() else {
             let (_no_claim, mut pending) = (self.caches.lock(), Pending::default());
             self.return_chain(Chain::of(block), class, &mut pending);
             return self.hand_over(&mut pending);
         };
+        self.free_to(cache, span, block);
+    }
+
+    #[inline(always)]
+    pub(super) fn free_to(&self, cache: &Cache, span: &'static Span, block: Block) {
+        let class = span.class.get();
         self.visit(cache, class, |habit, now, pending| {
             if self.may_adopt(cache, span)
                 && self.adopt(cache, |orphans| orphans.has(span).then_some(span), pending)

@@ -73,18 +73,33 @@ impl Heap {
         if purpose == Purpose::Zeroed && unzeroed > 0 {
             self.source.pool().zero(span, unzeroed);
         }
+        span.lists.set(core::ptr::null_mut());
+        self.enlist_large(span, size);
+        if self.watch.is_on() {
+            self.note_large(span);
+        }
+        NonNull::new(span.start.get())
+    }
+
+    /// Makes a span a live block of this size.
+    #[inline(always)]
+    pub(super) fn enlist_large(&self, span: &'static Span, size: usize) {
         span.block_size.set(size);
         span.is_large.set(true);
         self.stamp(span);
         let mut large = self.large.lock();
         large.spans.push(span);
         large.live += Amount::of(1, size);
+        let total = large.live.bytes;
         drop(large);
+        self.note_large_bytes(total);
         self.note_growth();
-        NonNull::new(span.start.get())
     }
 
     pub(super) fn free_large(&self, span: &'static Span) {
+        if self.watch.is_on() {
+            self.forget_large(span, span.block_size.get());
+        }
         let (mut large, size, pages) = (self.large.lock(), span.block_size.get(), span.pages.get() as usize);
         if !sync::is_damaged() {
             large.spans.remove(span);
@@ -92,6 +107,9 @@ impl Heap {
         large.live -= Amount::of(1, size);
         drop(large);
         self.budget.refund(size);
+        if self.is_guarded(span) {
+            return self.quarantine(span);
+        }
         self.source.pool().give_back([span]);
         self.source.pool().purge_surplus(pages);
         self.tick(os::milliseconds());
@@ -100,7 +118,9 @@ impl Heap {
     /// Changes a block's size without moving it, if that can be done.
     pub(super) fn resize_large(&self, span: &'static Span, size: usize) -> Option<()> {
         let (pool, before, after) = (self.source.pool(), span.block_size.get(), self.large_size(size)?);
-        if after < before {
+        if self.is_guarded(span) {
+            return None;
+        } else if after < before {
             let freed = span.bytes() - after;
             pool.shorten(span, after / PAGE)?;
             self.budget.refund(before - after);
@@ -117,7 +137,15 @@ impl Heap {
             }
         }
         span.block_size.set(after);
-        self.large.lock().live.bytes += after as isize - before as isize;
+        let mut large = self.large.lock();
+        large.live.bytes += after as isize - before as isize;
+        let total = large.live.bytes;
+        drop(large);
+        self.note_large_bytes(total);
+        if self.watch.is_on() && after != before {
+            self.forget_large(span, before);
+            self.note_large(span);
+        }
         Some(())
     }
 

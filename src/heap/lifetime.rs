@@ -5,7 +5,7 @@ use core::{iter, mem};
 use super::bin::Bin;
 use super::claim::{Patience, Reach};
 use super::thread::{Amount, Cache, Pending};
-use super::{Heap, REGISTRY, cache_pool, page_map, source, span};
+use super::{Heap, REGISTRY, cache_pool, page_map, source, span, watch};
 use crate::abi::status::{Error, VTH_LEAK};
 use crate::base::{report, sync};
 use crate::os;
@@ -14,12 +14,12 @@ impl Heap {
     /// This thread's cache, made if need be.
     #[inline(always)]
     pub(super) fn cache(&self) -> Option<&'static Cache> {
-        self.caches.of(os::thread_id()).or_else(|| self.open_cache())
+        self.caches.of(os::thread_id()).or_else(|| self.open_cache(os::thread_id()))
     }
 
     #[cold]
-    fn open_cache(&self) -> Option<&'static Cache> {
-        let (thread, mut registry, mut members) = (os::thread_id(), REGISTRY.lock(), self.caches.lock());
+    pub(super) fn open_cache(&self, thread: usize) -> Option<&'static Cache> {
+        let (mut registry, mut members) = (REGISTRY.lock(), self.caches.lock());
         if let Some(cache) = self.caches.of(thread) {
             return Some(cache);
         }
@@ -29,6 +29,9 @@ impl Heap {
         cache.key.set(key);
         cache.last_visit.set(now);
         cache.last_flush.set(now);
+        if self.watch.is_on() {
+            self.watch_cache(cache);
+        }
         registry.insert(cache);
         drop((members, registry));
         // Last, since the C library may allocate.
@@ -48,6 +51,9 @@ impl Heap {
             .for_each(|cache| registry.remove(cache));
         drop(registry);
         self.report_damage();
+        if self.watch.is_on() {
+            self.end_watch();
+        }
         let (pool, leaked, mut pending) = (self.source.pool(), self.live(), Pending::default());
         let may_pool = |cache| {
             leaked.blocks == 0
@@ -94,6 +100,7 @@ pub fn forget_other_threads() {
     for cache in REGISTRY.lock().iter() {
         // SAFETY: as in `retire_thread`.
         unsafe { Heap::of(cache) }.for_each_bin(cache, Bin::abandon_call);
+        cache.abandon_callback();
     }
 }
 
@@ -108,4 +115,5 @@ pub unsafe fn unload() {
         page_map::unload();
     }
     span::forget_records();
+    watch::unload();
 }

@@ -1,7 +1,7 @@
 //! The heap. `docs/design.md` explains the whole.
 //!
 //! Locks nest in this order: the registry; a heap's table of caches, its caches, its orphans, one thread's span
-//! lists and its large blocks; the cache pool; a pool's system lock and state; span records; other records.
+//! lists and its large blocks; the guarded blocks; the cache pool; a pool's system lock and state; span records; other records.
 //!
 //! The slow paths are `extern "C"` so that they cannot unwind, which lets a fast path jump to them and
 //! need no stack frame.
@@ -16,12 +16,15 @@ mod free;
 mod large;
 mod layout;
 mod lifetime;
+mod peak;
 mod query;
 mod realloc;
 mod regions;
 mod source;
 mod stats;
 mod upkeep;
+mod usage;
+mod watch;
 
 mod budget;
 mod tuning;
@@ -54,12 +57,16 @@ use class::Class;
 use large::{LargeBlocks, Purpose};
 pub use layout::Layout;
 pub use lifetime::{forget_other_threads, retire_thread, unload};
+use peak::Peak;
 use pool::{Density, Request};
 pub use query::{is_heap_memory, owner_of};
 pub use regions::{has_region_in, regions_around};
 pub use source::{Options, Region, Source};
 use span::Span;
 use thread::{Cache, Locked, Registry, SpanLists, Table};
+pub use usage::{SizeClass, Usage};
+use watch::Watch;
+pub use watch::{Observer, ProfileOptions, finish_journal, start_journal};
 
 /// Its lock keeps a heap from being destroyed while a thread that is not its caller is at work on it.
 static REGISTRY: Lock<Registry> = Lock::new(Registry::new());
@@ -81,6 +88,8 @@ pub struct Heap {
     /// Blocks that were found written to after being freed, and are yet to be reported.
     has_damage: Field<bool>,
     damaged: [AtomicPtr<u8>; 8],
+    watch: Watch,
+    peak: Peak,
     name: [u8; 64],
     large: Lock<LargeBlocks>,
     /// Spans that no thread owns.
@@ -122,6 +131,8 @@ impl Heap {
             crowded_at: Field::default(),
             has_damage: Field::default(),
             damaged: Default::default(),
+            watch: Watch::default(),
+            peak: Peak::default(),
             name: [0; _],
             large: Lock::default(),
             orphans: SpanLists::default(),
@@ -276,6 +287,7 @@ unsafe impl Allocator for Heap {
                     .for_each(|lists| self.lock(lists).spans().for_each(|span| _ = self.guard(span)));
             });
             self.large.lock().spans.iter().for_each(|span| _ = self.guard(span));
+            self.let_guards_be_read();
         }
     }
 
@@ -316,6 +328,7 @@ pub fn visit_outer_locks(visit: VisitLock) {
 
 /// The locks that come after every heap's own.
 pub fn visit_inner_locks(visit: VisitLock) {
+    watch::visit_locks(visit);
     cache_pool::visit_locks(visit);
     source::visit_locks(visit);
     span::visit_locks(visit);

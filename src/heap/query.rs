@@ -109,7 +109,7 @@ impl Heap {
     #[inline(never)]
     pub(super) extern "C" fn size_of_slow(&self, start: *const u8) -> usize {
         let starts_here = |span: &&Span| match span.is_large.get() {
-            true => span.base() == start.addr(),
+            true => span.start.get().addr() == start.addr(),
             false => span.grid().has_block_at(start.addr()),
         };
         self.span_at(start.addr()).filter(starts_here).map_or(0, |span| span.block_size.get())

@@ -35,7 +35,7 @@ impl Heap {
     /// # Safety
     /// As for [`Allocator::reallocate`].
     #[inline(never)]
-    unsafe extern "C" fn reallocate_slow(
+    pub(super) unsafe extern "C" fn reallocate_slow(
         &self,
         old: NonNull<u8>,
         size: usize,
@@ -71,7 +71,7 @@ impl Heap {
     /// # Safety
     /// As for [`Heap::reallocate_small`].
     #[inline(never)]
-    unsafe extern "C" fn move_small(
+    pub(super) unsafe extern "C" fn move_small(
         &self,
         old: NonNull<u8>,
         size: usize,

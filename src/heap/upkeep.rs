@@ -45,8 +45,12 @@ impl Heap {
             self.note_time(cache, now, &mut pending);
         }
         let result = work(&mut habits[class], now, &mut pending);
+        if self.watch.is_on() {
+            self.limit_pops(cache, class);
+        }
         self.hand_over(&mut pending);
         drop(habits);
+        self.note_drawn(cache);
         self.source.pool().purge_surplus(pending.emptied_pages);
         if pending.took_pages {
             self.note_growth();

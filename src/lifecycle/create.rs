@@ -9,6 +9,7 @@ use crate::base::sync::atomic::AtomicPtr;
 use crate::base::sync::atomic::Ordering::{AcqRel, Acquire};
 use crate::handle::{EmptyNode, Handle};
 use crate::heap::{self, Heap};
+use crate::inspect::environment;
 use crate::registry::{Pin, Reservation};
 use crate::wrapper::debug::{self, Debug};
 use crate::{face, os, registry};
@@ -52,6 +53,7 @@ pub fn heap(options: &heap::Options) -> Result<Handle, Error> {
     let digest = digest(options);
     let heap = registry::reuse_heap(digest).map_or_else(|| users_heap(options, Pin::Now), Ok)?;
     heap.header().fate.options.set(digest);
+    environment::note_new(heap);
     Ok(heap)
 }
 
@@ -122,6 +124,8 @@ fn make_default_heap() -> Option<Handle> {
         handle.header().permanent.set(false);
         // SAFETY: another thread won, and nobody has seen this heap.
         let _ = unsafe { registry::destroy(handle) };
+    } else {
+        environment::note_new(handle);
     }
     registry::hold_module();
     default_heap()

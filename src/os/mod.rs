@@ -11,6 +11,7 @@ pub mod foreign;
 mod system;
 
 pub mod backtrace;
+pub mod faults;
 pub mod patch;
 pub mod text;
 

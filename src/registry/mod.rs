@@ -3,6 +3,7 @@
 
 mod ended;
 pub mod fork;
+mod listing;
 mod release;
 
 use intrusive_collections::{LinkedList, LinkedListAtomicLink, UnsafeRef, intrusive_adapter};
@@ -12,10 +13,12 @@ use crate::base::sync::Lock;
 use crate::base::{records, stacks};
 use crate::handle::{Handle, Header};
 use crate::heap;
+use crate::inspect::{self, environment};
 use crate::os::{self, ModulePin, Stage};
 use crate::wrapper::debug::Debug;
 use ended::EndedHeaps;
 pub use ended::reuse_heap;
+pub use listing::{summaries, usage_text};
 pub use release::release;
 
 intrusive_adapter!(ByAge = UnsafeRef<Header>: Header { live => LinkedListAtomicLink });
@@ -191,6 +194,7 @@ unsafe fn remove(handle: Handle) -> Result<(), Error> {
         }
         registry.ended.remove(handle);
         drop(registry);
+        environment::note_end(handle);
         let (result, own_heap) = (handle.dispose(), handle.downcast().and_then(Debug::own_heap));
         handle.free();
         result.and(own_heap.map_or(Ok(()), |heap| remove(heap)))
@@ -212,6 +216,10 @@ pub fn while_locked<T>(work: impl FnOnce() -> T) -> T {
 
 fn unload() {
     release::finish_waiting();
+    heap::finish_journal();
+    if environment::wants_usage() {
+        let _ = usage_text().inspect(|text| inspect::show(text));
+    }
     // These are never destroyed, so this is their last check.
     let is_due = |handle: &Handle| handle.header().permanent.get() && handle.downcast::<Debug>().is_some();
     for handle in (0..).map_while(|index| REGISTRY.lock().newest_first().filter(is_due).nth(index)) {

@@ -11,6 +11,7 @@ use crate::arena::Arena;
 use crate::base::report::{self, VTH_REPORT_LEAK};
 use crate::handle::Handle;
 use crate::heap::Heap;
+use crate::inspect;
 use crate::os::{self, Stage};
 use crate::wrapper::debug::Debug;
 
@@ -68,6 +69,7 @@ pub(super) unsafe fn finish(handle: Handle) -> Result<(), Error> {
         // A trim would also purge the pool that all heaps share.
         handle.as_heap().map_or_else(|| handle.trim(), Heap::reclaim);
         if !kept {
+            inspect::forget_history(handle);
             REGISTRY.lock().ended.add(handle);
         }
         return Ok(());

@@ -19,6 +19,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use crate::base::sync::VisitLock;
 use crate::os::backtrace::{self, Registers};
 pub use entries::{is_entry, note_entries};
+pub use frame::Escaped;
 pub use profile::Profile;
 pub use table::{DEEP, Naming, StackId, look_up, skip_frames};
 
@@ -31,19 +32,29 @@ static RECENT: [AtomicU64; 1 << 14] = [const { AtomicU64::new(0) }; _];
 /// The innermost `depth` frames of the caller's stack, which is at most [`DEEP`].
 #[inline(always)]
 pub fn capture(depth: usize) -> StackId {
-    let (here, mut key) = (Registers::here(), 0u64);
+    // SAFETY: the registers are this function's.
+    unsafe { capture_from(Registers::here(), depth) }
+}
+
+/// As [`capture`], from any frame outwards.
+///
+/// # Safety
+/// The frame is on this thread's stack, and has not returned.
+#[inline(always)]
+pub unsafe fn capture_from(here: Registers, depth: usize) -> StackId {
+    let mut key = 0u64;
     let mix = |address: usize, stamp: u64| {
         let product = u128::from(key ^ address as u64 ^ stamp << 40) * 0x9E37_79B9_7F4A_7C15;
         key = product as u64 ^ (product >> 64) as u64;
     };
-    // SAFETY: the registers are this function's.
+    // SAFETY: the contract is the same.
     unsafe { backtrace::walk(here, depth, mix) };
     let recent = &RECENT[key as usize % RECENT.len()];
     let entry = recent.load(Relaxed);
     if (entry ^ key) >> StackId::BITS == 0 {
         return StackId::from_bits(entry as u32);
     }
-    // SAFETY: the registers are this function's.
+    // SAFETY: as above.
     let stack = unsafe { table::intern(key, here, depth) };
     stack.inspect(|stack| {
         recent.store(key >> StackId::BITS << StackId::BITS | u64::from(stack.bits()), Relaxed)
@@ -55,6 +66,21 @@ pub fn capture(depth: usize) -> StackId {
 pub fn write(out: &mut dyn Write, stack: StackId, naming: Naming) -> fmt::Result {
     table::look_up(&[stack], naming);
     table::write(out, stack, naming, frame::write_indented)
+}
+
+/// Writes each stack that there is under a heading, such as "allocated in:".
+pub fn write_history(
+    out: &mut dyn Write,
+    stacks: [(&str, Option<StackId>); 3],
+    naming: Naming,
+) -> fmt::Result {
+    look_up(&stacks.map(|(_, stack)| stack.unwrap_or_default()), naming);
+    stacks.into_iter().filter_map(|(heading, stack)| Some((heading, stack?))).try_for_each(
+        |(heading, stack)| {
+            write!(out, "\n    {heading} in:")?;
+            write(out, stack, naming)
+        },
+    )
 }
 
 pub fn visit_locks(visit: VisitLock) {

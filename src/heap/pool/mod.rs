@@ -127,6 +127,11 @@ impl Pool {
         self.used_pages.get()
     }
 
+    /// Free pages that still cost memory.
+    pub fn dirty_pages(&self) -> usize {
+        self.state().dirty_pages
+    }
+
     #[inline]
     fn state(&self) -> Guard<'_, State> {
         let mut state = self.state.lock();

@@ -7,6 +7,7 @@ use crate::base::sync::{Field, Lock};
 use crate::heap::bin::Bin;
 use crate::heap::block::Chain;
 use crate::heap::class::{Class, Classes, PerClass};
+use crate::heap::watch::ThreadWatch;
 
 type Link = Field<Option<&'static Cache>>;
 
@@ -67,7 +68,10 @@ pub struct Cache {
     /// When its thread was last in a slow path, and when it last emptied its bins.
     pub last_visit: Field<u64>,
     pub last_flush: Field<u64>,
+    /// The bytes that it has had from spans since it last took a reading for the heap's peak.
+    pub drawn: Field<usize>,
     pub spans: SpanLists,
+    pub watch: ThreadWatch,
 }
 
 impl Cache {

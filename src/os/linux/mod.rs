@@ -2,6 +2,7 @@
 //! in the middle of the heap's work.
 
 mod events;
+mod faults;
 mod grace;
 mod memory;
 mod module;
@@ -13,6 +14,8 @@ use core::ffi::{CStr, c_int};
 
 pub(super) use events::subscribe;
 pub use events::watch_thread_exit;
+pub(super) use faults::install_fault_handler;
+pub use faults::protect;
 pub(super) use grace::let_other_threads_move_on;
 pub use memory::*;
 pub use module::ModulePin;
@@ -28,6 +31,11 @@ pub fn thread_id() -> usize {
     // because a fiber may move to another thread between two calls.
     unsafe { asm!("mov {}, fs:[0]", out(reg) id, options(nostack, readonly, preserves_flags)) };
     id
+}
+
+pub fn process_id() -> u32 {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::getpid() }.cast_unsigned()
 }
 
 /// A cheap clock that advances in steps of a few milliseconds.

@@ -16,7 +16,7 @@ use super::quietly;
 pub const RESERVATION_UNIT: usize = 16 << 20;
 pub const COMMITS_EAGERLY: bool = true;
 
-fn pieces(start: NonNull<u8>, size: usize) -> impl Iterator<Item = (*mut c_void, usize)> {
+pub(super) fn pieces(start: NonNull<u8>, size: usize) -> impl Iterator<Item = (*mut c_void, usize)> {
     let (mut at, end) = (start.as_ptr(), start.addr().get() + size);
     iter::from_fn(move || {
         let piece = (at.cast(), end.min((at.addr() | (RESERVATION_UNIT - 1)) + 1) - at.addr());

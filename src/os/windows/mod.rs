@@ -1,5 +1,6 @@
 //! Each function's contract is on its twin in `linux/`.
 
+mod faults;
 mod memory;
 mod threads;
 
@@ -14,8 +15,10 @@ use windows_sys::Win32::System::Diagnostics::Debug::OutputDebugStringA;
 use windows_sys::Win32::System::LibraryLoader::{GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GetModuleHandleExW};
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
 use windows_sys::Win32::System::SystemServices::{DLL_PROCESS_DETACH, DLL_THREAD_DETACH};
-use windows_sys::Win32::System::Threading::{Sleep, SwitchToThread};
+use windows_sys::Win32::System::Threading::{GetCurrentProcessId, Sleep, SwitchToThread};
 
+pub(super) use faults::install_fault_handler;
+pub use faults::protect;
 pub use memory::*;
 pub use threads::*;
 
@@ -28,6 +31,11 @@ pub fn thread_id() -> usize {
     // because a fiber may move to another thread between two calls.
     unsafe { asm!("mov {}, gs:[0x30]", out(reg) id, options(nostack, readonly, preserves_flags)) };
     id
+}
+
+pub fn process_id() -> u32 {
+    // SAFETY: it has no preconditions.
+    unsafe { GetCurrentProcessId() }
 }
 
 pub fn milliseconds() -> u64 {

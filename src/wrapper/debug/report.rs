@@ -1,8 +1,7 @@
 //! The wording of the debug allocator's reports. No lock may be held while one is made.
 
-use core::ffi::CStr;
 use core::fmt::{self, Display, Write};
-use core::ptr;
+use core::ptr::{self, NonNull};
 
 use super::Debug;
 use super::block::{Block, Damage, State};
@@ -11,23 +10,6 @@ use crate::base::report::{self, VTH_REPORT_LEAK, VTH_REPORT_OVERRUN, VTH_REPORT_
 use crate::base::stacks::{self, Naming, Profile, StackId};
 use crate::base::sync;
 use crate::handle::Handle;
-
-/// Without memory for the details, the headline goes alone.
-fn send(
-    kind: vth_report_kind,
-    address: *const u8,
-    headline: &dyn Display,
-    details: &dyn Fn(&mut dyn Write) -> fmt::Result,
-) {
-    let mut text = Text::new();
-    let _ = write!(text, "vtheap: {headline}")
-        .and_then(|()| details(&mut text))
-        .and_then(|()| text.write_char('\0'));
-    match CStr::from_bytes_until_nul(text.as_bytes()) {
-        Ok(message) => report::deliver(kind, address, message),
-        Err(_) => report::send(kind, address, format_args!("{headline}")),
-    }
-}
 
 impl Debug {
     fn naming(&self) -> Naming {
@@ -43,6 +25,16 @@ impl Debug {
         is_whole.then_some(profile)
     }
 
+    pub fn records_stacks(&self) -> bool {
+        !self.options.skip_stacks
+    }
+
+    /// `visit` runs under its locks.
+    pub fn for_each_live_block(&self, visit: &mut dyn FnMut(NonNull<u8>, usize)) {
+        let _shards = self.quarantine.lock_all();
+        self.table.for_each(&mut |block| visit(block.start, block.size));
+    }
+
     pub fn folded(&self) -> Option<Text> {
         self.profile()?.folded(self.naming())
     }
@@ -53,15 +45,8 @@ impl Debug {
             return Ok(());
         }
         let freed = block.filter(|block| block.state != State::Live).map(|block| block.freed);
-        let stacks = [block.map(|block| block.allocated), freed, call];
-        stacks::look_up(&stacks.map(Option::unwrap_or_default), self.naming());
-        for (heading, stack) in ["allocated", "freed", "refused"].into_iter().zip(stacks) {
-            if let Some(stack) = stack {
-                write!(out, "\n    {heading} in:")?;
-                stacks::write(out, stack, self.naming())?;
-            }
-        }
-        Ok(())
+        let stacks = [("allocated", block.map(|block| block.allocated)), ("freed", freed), ("refused", call)];
+        stacks::write_history(out, stacks, self.naming())
     }
 
     pub(super) fn report_damage(&self, block: Block, Damage { kind, offset }: Damage) {
@@ -74,7 +59,9 @@ impl Debug {
             write!(out, "{self} found {fault}: block {:p} of {} bytes was written", block.start, block.size)?;
             offset.map_or(Ok(()), |offset| write!(out, " at offset {offset}"))
         });
-        send(kind, block.start.as_ptr(), &headline, &|out| self.write_history(out, Some(block), None));
+        report::send_in_detail(kind, block.start.as_ptr(), &headline, &|out| {
+            self.write_history(out, Some(block), None)
+        });
     }
 
     pub(super) fn report_misuse(
@@ -84,7 +71,7 @@ impl Debug {
         block: Option<Block>,
         call: StackId,
     ) {
-        send(kind, address, &report::refusal(kind, self, address), &|out| {
+        report::send_in_detail(kind, address, &report::refusal(kind, self, address), &|out| {
             block
                 .map_or(Ok(()), |block| write!(out, "\n  block {:p} of {} bytes", block.start, block.size))?;
             self.write_history(out, block, Some(call))
@@ -93,7 +80,7 @@ impl Debug {
 
     /// Reports the live blocks by call site.
     pub fn report_leaks(&self, headline: &dyn Display) {
-        send(VTH_REPORT_LEAK, ptr::null(), headline, &|out| {
+        report::send_in_detail(VTH_REPORT_LEAK, ptr::null(), headline, &|out| {
             self.profile().ok_or(fmt::Error)?.write_leaks(out, self.naming())
         });
     }
