@@ -274,6 +274,7 @@ MEASUREMENTS: dict[str, Callable[[Options], Job]] = {
     "routes": moved_plugins,
     "layers": partial(probe, name="layers"),
     "operations": partial(probe, name="operations"),
+    "inspection": partial(probe, name="inspection"),
     "wine": wine,
 }
 
