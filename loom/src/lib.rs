@@ -1,9 +1,9 @@
 //! The whole of `src/heap/` and the locks, unchanged, over atomics that loom schedules.
 //!
-//! `sync::atomic`, `meta` and thread identity are stand-ins. loom cannot see plain memory, so [`Block`]
-//! shadows each block's contents with a cell that it can.
+//! Atomics, fences, the futex, records, time and thread identity are stand-ins. The page map keeps real atomics.
+//! loom cannot see plain memory, so [`Block`] shadows each block's contents with a cell that it can.
 
-#![allow(dead_code, unused_imports, unexpected_cfgs, reason = "the models use a part of the sources")]
+#![allow(dead_code, unused_imports, unused_macros, reason = "the models use a part of the sources")]
 
 // The records are larger here, so their sizes are not asserted.
 extern crate self as static_assertions;
@@ -19,16 +19,14 @@ pub use model::{Block, Model, check, race, spawn};
 mod heap;
 pub use heap::retire_thread;
 
-#[path = "../../src/allocator.rs"]
+#[path = "../../src/allocator/mod.rs"]
 mod allocator;
-mod meta;
-#[path = "../../src/report.rs"]
-mod report;
-#[path = "../../src/text.rs"]
-mod text;
 
-pub mod sync;
+mod base;
+pub use base::sync;
 
+#[path = "../../src/abi"]
+mod abi {
+    pub mod status;
+}
 mod os;
-#[path = "../../src/status.rs"]
-mod status;

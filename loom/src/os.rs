@@ -1,16 +1,17 @@
-//! Real memory, with stand-ins for threads and time.
+//! The real system, with stand-ins for threads and time.
 
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::ptr::NonNull;
 
-#[path = "../../src/os/linux/memory.rs"]
-mod memory;
-pub use memory::{reserve as map, *};
+#[path = "../../src/os/mod.rs"]
+mod real;
+pub use real::*;
 
 thread_local! {
     /// Threads seen in this run. All of loom's share one real thread.
-    pub static THREADS: Cell<usize> = const { Cell::new(0) };
+    static THREADS: Cell<usize> = const { Cell::new(0) };
+    static NOW: Cell<u64> = const { Cell::new(0) };
 }
 
 loom::thread_local! {
@@ -22,31 +23,53 @@ pub fn thread_id() -> usize {
     SERIAL.with(|serial| serial << 40 | 0x1000)
 }
 
-/// Time stands still, since each run of a model must repeat the last.
-pub fn milliseconds() -> u64 {
-    1
+/// Each run begins long after the last, so that the same periodic work is due in all.
+pub fn begin_run() {
+    THREADS.set(0);
+    let_time_pass();
 }
+
+pub fn let_time_pass() {
+    NOW.set(NOW.get() + 10_000);
+}
+
+/// Time otherwise stands still.
+pub fn milliseconds() -> u64 {
+    NOW.get()
+}
+
+pub fn prepare_process_barrier() {}
 
 pub fn watch_thread_exit() {}
 
-pub fn other_threads_are_dead() -> bool {
-    false
-}
-
-/// No model misuses the heap, so any report is a failure.
+/// A report that no model is listening for is a failure.
 pub fn show(report: &CStr) {
-    foreign::abort(report)
+    panic!("{report:?}")
 }
 
-pub mod foreign {
-    pub fn abort(message: &super::CStr) -> ! {
-        panic!("{message:?}")
-    }
-}
+/// Clearing a huge page would take longer than a whole run.
+pub fn advise_huge_pages(_start: NonNull<u8>, _size: usize, _wanted: bool) {}
+
+// The real module's parts look for these private items of theirs here. No model reaches them.
 
 fn quietly<T>(call: impl FnOnce() -> T) -> T {
     call()
 }
 
-/// Clearing a huge page would take longer than a whole run.
-pub fn prefer_huge_pages(_start: NonNull<u8>, _size: usize) {}
+fn let_other_threads_move_on(_patience_milliseconds: u64) -> bool {
+    unreachable!()
+}
+
+#[path = "../../src/os/linux"]
+mod system {
+    #[allow(clippy::duplicate_mod, reason = "it has only a macro")]
+    pub mod weak;
+
+    pub fn last_error() -> i32 {
+        unreachable!()
+    }
+
+    pub fn set_last_error(_error: i32) {
+        unreachable!()
+    }
+}
