@@ -40,6 +40,8 @@ pub fn milliseconds() -> u64 {
 
 pub fn prepare_process_barrier() {}
 
+pub fn prefetch<T>(_address: *const T) {}
+
 pub fn watch_thread_exit() {}
 
 /// A report that no model is listening for is a failure.

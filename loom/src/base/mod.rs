@@ -1,5 +1,9 @@
 #[path = "../../../src/base/collections.rs"]
 pub mod collections;
+#[path = "../../../src/base/index/mod.rs"]
+pub mod index;
+#[path = "../../../src/base/per_thread.rs"]
+pub mod per_thread;
 pub mod records;
 #[path = "../../../src/base/report.rs"]
 pub mod report;

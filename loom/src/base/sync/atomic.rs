@@ -120,6 +120,21 @@ impl<T: Bits> Atomic<T> {
         old
     }
 
+    pub fn fetch_or(&self, value: T, order: Ordering) -> T {
+        let mut old = self.load(Ordering::Relaxed);
+        loop {
+            match self.compare_exchange(
+                old,
+                T::from_bits(old.bits() | value.bits()),
+                order,
+                Ordering::Relaxed,
+            ) {
+                Ok(old) => return old,
+                Err(seen) => old = seen,
+            }
+        }
+    }
+
     pub fn compare_exchange(&self, old: T, new: T, success: Ordering, failure: Ordering) -> Result<T, T> {
         let result =
             self.in_race(|cell| cell.compare_exchange(self.encode(old), self.encode(new), success, failure));
