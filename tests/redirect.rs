@@ -103,6 +103,24 @@ fn the_rules_hold_on_a_debugged_heap() {
 }
 
 #[test]
+fn a_leak_is_charged_to_the_modules_own_code() {
+    let has_lines = |setup: &Setup| setup.is_microsofts || setup.toolchain == Toolchain::Default;
+    for setup in
+        setups(toolchains()).filter(|it| has_lines(it) && native::require("addr2line", "lines in reports"))
+    {
+        let mut host = setup.host().link(Link::Static);
+        if setup.is_microsofts {
+            host = host.flag("-gcodeview").link_flag("-Wl,/debug");
+        }
+        let file = tempfile::NamedTempFile::new().unwrap();
+        setup.command(host, "leaks", &[]).arg(file.path()).env("VTHEAP_DEBUG", "1").succeed();
+        let stacks = std::fs::read_to_string(file.path()).unwrap();
+        let mut sites = stacks.lines().filter_map(|stack| stack.rsplit(';').next());
+        assert!(stacks.contains(";leaks") && sites.all(|site| site.starts_with("leaks")), "{stacks}");
+    }
+}
+
+#[test]
 fn misuse_is_reported_and_never_reaches_the_runtime() {
     with_one_plugin("misuse");
 }

@@ -42,6 +42,9 @@ pub struct Binding {
     pub process_heap: usize,
 }
 
+/// The route of a redirected module's calls.
+pub type Bound = &'static Binding;
+
 impl Binding {
     pub fn new(heap: Handle, original: Address) -> Option<Self> {
         let runtime = Module::at(original)?;

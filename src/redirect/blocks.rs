@@ -22,6 +22,10 @@ const LONG: u8 = 0;
 /// The heap that was redirected last, unless a debug allocator stands for it. Most blocks are likely to be its.
 static LATEST: AtomicPtr<Heap> = AtomicPtr::new(ptr::null_mut());
 
+/// The functions here that have frames of their own while they call an allocator.
+pub const FRAMES: [*const (); 5] =
+    [allocate as _, allocate_zeroed as _, reallocate as _, zeroing as _, deallocate_by_lookup as _];
+
 /// Makes the gates take a heap's blocks. It can then never be destroyed.
 pub fn adopt(heap: Handle) {
     heap.header().permanent.set(true);
@@ -117,17 +121,19 @@ pub fn allocate_plain(heap: &Heap, size: usize) -> Option<NonNull<u8>> {
     )
 }
 
+#[inline(never)]
 pub fn allocate(heap: Handle, size: usize, align: Align) -> Option<NonNull<u8>> {
     sized(heap.as_heap(), size, |size| heap.allocate(size, align))
 }
 
+#[inline(never)]
 pub fn allocate_zeroed(heap: Handle, size: usize) -> Option<NonNull<u8>> {
     sized(heap.as_heap(), size, |size| heap.allocate_zeroed(size, Align::MIN))
 }
 
 /// # Safety
 /// As for [`Allocator::reallocate`].
-#[inline]
+#[inline(never)]
 pub unsafe fn reallocate(heap: Handle, block: *mut u8, size: usize) -> Option<NonNull<u8>> {
     // SAFETY: the contract is the same.
     sized(heap.as_heap(), size, |size| unsafe { heap.resize(block, size, Align::MIN) })
@@ -139,6 +145,7 @@ type Resize = unsafe fn(Handle, *mut u8, usize) -> Option<NonNull<u8>>;
 ///
 /// # Safety
 /// As for [`Allocator::reallocate`].
+#[inline(never)]
 pub unsafe fn zeroing(resize: Resize, heap: Handle, block: *mut u8, size: usize) -> Option<NonNull<u8>> {
     // SAFETY: the contract is the same, and the new block has `size` bytes.
     unsafe {

@@ -50,6 +50,11 @@ pub trait Route: Copy {
     }
 }
 
+/// The functions here, besides those in the tables, that have frames of their own while they call an allocator.
+pub const fn frames<R: Route>() -> [*const (); 2] {
+    [allocate_slow::<R> as _, free_slow::<R> as _]
+}
+
 /// Passes a call on to the runtime.
 ///
 /// # Safety
@@ -171,7 +176,7 @@ pub unsafe fn resize(route: impl Route, block: *mut u8, size: usize, arguments: 
 ///
 /// # Safety
 /// The caller gives the block up.
-#[cold]
+#[inline(always)]
 pub unsafe fn free_and_null(owner: Handle, block: *mut u8) -> *mut u8 {
     // SAFETY: the contract is the same.
     unsafe { owner.deallocate(block) };
@@ -197,6 +202,7 @@ pub unsafe extern "C-unwind" fn strdup<R: Route>(
 ///
 /// # Safety
 /// The characters are readable.
+#[inline(always)]
 pub unsafe fn duplicate<T: Default>(route: impl Route, text: *const T, length: usize) -> *mut u8 {
     let block = malloc((length + 1) * size_of::<T>(), 0, 0, route);
     if !block.is_null() {

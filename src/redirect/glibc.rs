@@ -9,7 +9,7 @@ use core::ptr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::binding::{Binding, Function, call, functions};
+use super::binding::{Bound, Function, call, functions};
 use super::family::{self, ENOMEM, Route};
 use super::{blocks, operators};
 use crate::allocator::Align;
@@ -20,8 +20,6 @@ use crate::{os, registry};
 
 pub const EINVAL: c_int = 22;
 const PAGE: usize = 4096;
-
-type Bound = &'static Binding;
 
 pub const FUNCTIONS: &[&[Function]] = &[functions! {
     Three;
@@ -66,6 +64,7 @@ pub extern "C" fn memalign<R: Route>(alignment: usize, size: usize, _: usize, ro
     aligned_alloc(alignment.checked_next_power_of_two().unwrap_or(0), size, 0, route)
 }
 
+#[inline(always)]
 pub extern "C" fn aligned_alloc<R: Route>(alignment: usize, size: usize, _: usize, route: R) -> *mut u8 {
     if !alignment.is_power_of_two() {
         route.set_errno(EINVAL);

@@ -20,16 +20,19 @@ mod plan;
 #[cfg(feature = "preload")]
 mod preload;
 
+use core::ptr;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::status::{Error, VTH_CANNOT_PATCH, VTH_FOREIGN_RUNTIME, VTH_NO_MODULE, VTH_WRONG_KIND};
 use crate::allocator::{Allocator, Origin};
+use crate::base::stacks;
 use crate::handle::Handle;
 use crate::os::patch::{self, Address, C_RUNTIME, CRuntime, Module};
 use crate::os::{self, Stage};
 use crate::registry;
 use crate::wrapper::debug::Debug;
+use binding::Bound;
 use plan::Plan;
 
 /// It changes only inside [`while_patching`].
@@ -48,6 +51,9 @@ pub fn redirect(address: Address, heap: Handle) -> Result<(), Error> {
     }
     let module = Module::at(address).ok_or(Error(VTH_NO_MODULE))?;
     let image = module.image().ok_or(Error(VTH_NO_MODULE))?;
+    for frames in [&blocks::FRAMES[..], &family::frames::<Bound>(), &operators::frames::<Bound>()] {
+        stacks::note_entries(frames);
+    }
     match C_RUNTIME {
         CRuntime::Glibc => {
             let plan = Plan::new(&module, &image, glibc::FUNCTIONS, heap)?;
@@ -57,6 +63,7 @@ pub fn redirect(address: Address, heap: Handle) -> Result<(), Error> {
             plan.carry_out()
         }
         CRuntime::Microsoft => {
+            stacks::note_entries(&microsoft::FRAMES);
             let plan = Plan::new(&module, &image, microsoft::FUNCTIONS, heap)?;
             install_gates(microsoft::gates().ok_or(Error(VTH_FOREIGN_RUNTIME))?)?;
             plan.carry_out()
@@ -66,6 +73,7 @@ pub fn redirect(address: Address, heap: Handle) -> Result<(), Error> {
 
 fn install_gates<const N: usize>(gates: [patch::Detour; N]) -> Result<(), Error> {
     if !HAS_GATES.load(Relaxed) {
+        stacks::note_entries(&gates.each_ref().map(|gate| ptr::without_provenance(gate.hook)));
         patch::keep_own_module().ok_or(Error(VTH_CANNOT_PATCH))?;
     }
     while_patching(|| {

@@ -15,6 +15,11 @@ use crate::os::patch::{Address, C_RUNTIME, CRuntime, Module};
 /// A size that no allocator has, and that no runtime overflows by rounding up.
 const TOO_MUCH: usize = isize::MAX as usize;
 
+/// As [`family::frames`].
+pub const fn frames<R: Route>() -> [*const (); 2] {
+    [insist::<R> as _, ask_twice::<R> as _]
+}
+
 #[inline(always)]
 pub extern "C-unwind" fn new<R: Route>(size: usize, _: usize, _: usize, route: R) -> *mut u8 {
     family::allocate_or(route, size, || insist(size, None, route))
@@ -41,6 +46,7 @@ pub extern "C" fn new_aligned_nothrow<R: Route>(
     ask_twice(route, Some(alignment), [size, alignment, tag])
 }
 
+#[inline(always)]
 fn attempt(route: impl Route, size: usize, alignment: Option<usize>) -> Option<NonNull<u8>> {
     match (alignment, C_RUNTIME) {
         // Its `operator delete` is `_aligned_free`.
@@ -85,7 +91,7 @@ fn new_handler(function: Address) -> Option<Address> {
 
 /// Between two attempts, the runtime's operator runs the `new_handler` if it has no memory either.
 #[inline(never)]
-fn ask_twice(route: impl Route, alignment: Option<usize>, arguments: [usize; 3]) -> *mut u8 {
+fn ask_twice<R: Route>(route: R, alignment: Option<usize>, arguments: [usize; 3]) -> *mut u8 {
     if route.defers() {
         // SAFETY: they are the arguments of the call.
         return unsafe { family::forward(route, arguments) };

@@ -8,6 +8,7 @@ use super::binding::{Binding, Function, Role};
 use super::{blocks, while_patching};
 use crate::abi::status::{Error, VTH_CANNOT_PATCH, VTH_FOREIGN_RUNTIME, VTH_NOTHING_TO_REDIRECT};
 use crate::adapter::malloc;
+use crate::base::stacks;
 use crate::handle::Handle;
 use crate::os::patch::{Address, Image, Import, ImportKind, Module, Provider, Thunks};
 
@@ -96,6 +97,7 @@ impl<'a> Plan<'a> {
 
     fn add(&mut self, function: &Function, import: &Import<'a>, original: Address) -> Option<()> {
         if self.change_to(import).is_none() {
+            stacks::note_entries(&[function.replacement]);
             let binding = Binding::new(self.heap, original)?;
             let thunk = self.thunks.add(function.replacement.addr(), function.arity, binding)?;
             let (name, library, role) = (import.name, import.library, function.role);

@@ -127,6 +127,24 @@ static void this_program() {
     check_rarer_calls(heap);
 }
 
+// Writes the stacks of blocks that it leaves, to a file.
+static void leaks() {
+    CHECK(vth_redirect(&OWN, vth_default()) == VTH_OK);
+    opaque(malloc(1001));
+    opaque(calloc(1, 1002));
+    opaque(realloc(malloc(1), 1003));
+#ifdef _WIN32
+    opaque(_aligned_malloc(1006, 64));
+    opaque(HeapAlloc(GetProcessHeap(), 0, 1007));
+#else
+    opaque(memalign(64, 1006));
+    opaque(operator new(1004));
+    opaque(operator new(1005, WIDE));
+    opaque(operator new(1007, std::nothrow));
+#endif
+    CHECK(vth_debug_write_folded(vth_default(), paths[0]) == VTH_OK);
+}
+
 static void a_second_heap() {
     const Calls &plugin = calls_of(plugin_open(paths[0]));
     vth_allocator *first = redirected(plugin);
@@ -240,6 +258,7 @@ int main(int count, char **arguments) {
         {"strings", strings},
         {"capacity", capacity},
         {"this_program", this_program},
+        {"leaks", leaks},
         {"a_second_heap", a_second_heap},
         {"threads", threads},
         {"two_copies", two_copies},

@@ -4,7 +4,7 @@ use core::fmt::{self, Write};
 
 /// How the names of our own functions and modules begin.
 const OURS: &[&str] = &["vtheap::", "<vtheap::", "vth_", "vth::"];
-const OUR_MODULES: &[&[u8]] = &[b"libvtheap.so", b"vtheap.dll"];
+const OUR_MODULES: &[&[u8]] = &[b"libvtheap.so", b"libvtheap_preload.so", b"vtheap.dll"];
 /// How the names of functions that only pass an allocation on begin: the standard libraries' and libER's.
 const RUNTIME: &[&str] = &[
     "std::",

@@ -32,6 +32,9 @@ pub fn decode(code: &[u8; 16]) -> Option<(usize, Reach)> {
         // add, or, and, sub, xor, cmp, test, mov and lea
         [0x01 | 0x03 | 0x09 | 0x0B | 0x21 | 0x23 | 0x29 | 0x2B, ..]
         | [0x31 | 0x33 | 0x39 | 0x3B | 0x85 | 0x89 | 0x8B | 0x8D, ..] => Some(with_operand(code, at + 1, 0)),
+        // test and mov of a byte, and mov with widening
+        [0x63 | 0x84 | 0x88 | 0x8A, ..] => Some(with_operand(code, at + 1, 0)),
+        [0x0F, 0xB6 | 0xB7, ..] => Some(with_operand(code, at + 2, 0)),
         // arithmetic with a constant
         [0x80 | 0x83, ..] => Some(with_operand(code, at + 1, 1)),
         [0x81, ..] => Some(with_operand(code, at + 1, 4)),
@@ -65,7 +68,7 @@ mod tests {
 
     #[test]
     fn measures_what_gcc_and_msvc_begin_with() {
-        let cases: [(&[u8], Reach); 14] = [
+        let cases: [(&[u8], Reach); 15] = [
             (&[0x41, 0x57], Reach::Nothing),                                // push r15
             (&[0x40, 0x53], Reach::Nothing),                                // push rbx
             (&[0x48, 0x85, 0xFF], Reach::Nothing),                          // test rdi, rdi
@@ -79,6 +82,7 @@ mod tests {
             (&[0x48, 0x8B, 0x05, 1, 2, 3, 4], Reach::Distance(3)),          // mov rax, [rip+...]
             (&[0x80, 0x3D, 1, 2, 3, 4, 0], Reach::Distance(2)),             // cmp byte [rip+...], 0
             (&[0x0F, 0x84, 1, 2, 3, 4], Reach::Distance(2)),                // je
+            (&[0x0F, 0xB6, 0x41, 0x10], Reach::Nothing),                    // movzx eax, byte [rcx+16]
             (&[0x74, 0x2B], Reach::ShortBranch(4)),                         // je
         ];
         for (bytes, reach) in cases {

@@ -22,6 +22,9 @@ pub enum Arity {
 pub struct Thunks(Code);
 
 impl Thunks {
+    /// The one function that may have a frame between a thunk's caller and the function that it calls.
+    pub const FRAME: *const () = system::call_r11_with_rax as _;
+
     /// Room for the thunks of every function that a module can import.
     pub fn new() -> Option<Self> {
         Code::near((Self::new as *const ()).addr(), 16 << 10).map(Self)
@@ -41,7 +44,7 @@ impl Thunks {
             Arity::Five => {
                 code.emit_reaching(&[0x48, 0x8D, 0x05], context.addr().get())?; // lea rax
                 code.emit_reaching(&[0x4C, 0x8D, 0x1D], function)?; // lea r11
-                code.emit_reaching(&[JUMP], (system::call_r11_with_rax as *const ()).addr())?;
+                code.emit_reaching(&[JUMP], Self::FRAME.addr())?;
             }
         }
         (code.here()..thunk + ALIGNMENT - SIGNATURE.len()).try_for_each(|_| code.emit(&[0xCC]))?;

@@ -8,7 +8,7 @@ use core::ptr::{self, NonNull};
 use super::Bound;
 use crate::allocator::Align;
 use crate::handle::Handle;
-use crate::os::patch::{Address, Module};
+use crate::os::patch::{Address, Module, Thunks};
 use crate::redirect::binding::call;
 use crate::redirect::blocks;
 use crate::redirect::family::{self, Route};
@@ -72,6 +72,7 @@ impl Request {
         ((outer + self.overhead(layout) + self.offset) & !(self.alignment - 1)) - self.offset - outer
     }
 
+    #[inline(always)]
     fn allocate(self, layout: AlignedLayout, heap: Handle) -> Option<NonNull<u8>> {
         let outer = blocks::allocate(heap, self.size.checked_add(self.overhead(layout))?, Align::MIN)?;
         // SAFETY: the lead is at least a word and at most the overhead.
@@ -87,6 +88,7 @@ fn outer_word(block: *mut u8) -> *mut *mut u8 {
     block.map_addr(|address| (address & !(WORD - 1)) - WORD).cast()
 }
 
+#[inline(always)]
 pub fn allocate_for_aligned_new(heap: Handle, size: usize, alignment: usize) -> Option<NonNull<u8>> {
     Request::new(size, alignment, 0)?.allocate(AlignedLayout::Microsoft, heap)
 }
@@ -96,6 +98,7 @@ pub fn allocate_for_aligned_new(heap: Handle, size: usize, alignment: usize) -> 
 ///
 /// # Safety
 /// The block is null, or an aligned one that the caller gives up.
+#[inline(never)]
 unsafe fn serve(
     route: Bound,
     block: *mut u8,
@@ -134,6 +137,9 @@ unsafe fn serve(
         new
     }
 }
+
+/// As [`family::frames`].
+pub const FRAMES: [*const (); 2] = [serve as _, Thunks::FRAME];
 
 /// Defines each function from its arguments, and what they mean: the block, the request, and whether to zero.
 macro_rules! aligned_functions {

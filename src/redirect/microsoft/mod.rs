@@ -9,14 +9,12 @@
 mod aligned;
 mod system_heap;
 
-pub use aligned::{AlignedLayout, allocate_for_aligned_new};
+pub use aligned::{AlignedLayout, FRAMES, allocate_for_aligned_new};
 pub use system_heap::gates;
 
-use super::binding::{Binding, Function, functions};
+use super::binding::{Bound, Function, functions};
 use super::family::{self, Route};
 use super::{blocks, operators};
-
-type Bound = &'static Binding;
 
 /// Visual C++ links its operators into each module, where they call `malloc`. Those here are the ones that
 /// older runtimes and MinGW's libstdc++ export.
