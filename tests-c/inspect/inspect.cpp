@@ -5,7 +5,6 @@
 #include <atomic>
 #include <cstdint>
 #include <cstring>
-#include <string>
 #include <vector>
 
 #include "../testing.h"
@@ -48,7 +47,7 @@ void churn_until(vth::ref heap, const std::atomic<bool> &done, std::uint64_t see
     __attribute__((noinline)) char *name(vth::ref heap, std::size_t size) {                                  \
         char *block = static_cast<char *>(vth_alloc(heap.get(), size));                                      \
         CHECK(block);                                                                                        \
-        *block = #name[0] + #name[5];                                                                        \
+        *block = __LINE__;                                                                                   \
         return block;                                                                                        \
     }
 

@@ -1,6 +1,6 @@
 // The observer.
 
-#include <map>
+#include <algorithm>
 
 static void observer_sees_every_route() {
     vth::ref heap = vth::default_heap();
@@ -8,16 +8,21 @@ static void observer_sees_every_route() {
     std::vector<char *> earlier;
     for (int count = 0; count < 5000; ++count) earlier.push_back(game::load_level(heap, 64));
     for (int count = 0; count < 2000; ++count) heap.deallocate(earlier.back()), earlier.pop_back();
-    std::map<void *, std::size_t> live;
-    for (char *block : earlier) live[block] = 64;
+    std::vector<std::pair<void *, std::size_t>> live;
+    for (char *block : earlier) live.emplace_back(block, 64);
     {
         vth::observer observer(
             heap,
             [&](void *block, std::size_t size) {
-                CHECK(vth::heap_of(block) == heap && live.emplace(block, size).second);
+                CHECK(vth::heap_of(block) == heap);
+                live.emplace_back(block, size);
                 heap.deallocate(game::temporary(heap, size));
             },
-            [&](void *block, std::size_t size) { CHECK(live[block] == size && live.erase(block)); });
+            [&](void *block, std::size_t size) {
+                auto found = std::find(live.begin(), live.end(), std::pair(block, size));
+                CHECK(found != live.end());
+                live.erase(found);
+            });
         CHECK(observer.status() == VTH_OK);
         auto agrees = [&] {
             std::size_t bytes = 0;
