@@ -854,7 +854,7 @@ void vth_set_report_handler(vth_report_handler handler, void *context);
  * Starts to record the call stacks of a sample of a heap's allocations, while other threads go on using it.
  * Blocks that are live already are not counted. A second call changes the rate and keeps the samples.
  *
- * One block is sampled for each `bytes_per_sample` on average. 0 means 256 KiB, and up to 4 MiB while a heap
+ * One block is sampled for each `bytes_per_sample` on average. 0 means 128 KiB, and up to 4 MiB while a heap
  * that does not grow is allocating many gigabytes a second. `VTH_WRONG_KIND`: it is not a heap.
  */
 vth_status vth_profile_start(struct vth_allocator *heap, size_t bytes_per_sample);

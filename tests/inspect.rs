@@ -49,7 +49,7 @@ fn bytes_at(profile: &str, site: &str) -> usize {
 #[test]
 fn leaks_of_100_mib_are_estimated_within_15_percent() {
     each("leaks_among_churn", |command, folder, _| {
-        // The estimate is random, and misses by that much once in some hundred runs. Twice running is a fault.
+        // The estimate is random, and misses by that much once in many thousand runs. Twice running is a fault.
         command.arg("profile");
         let mut profiles = (0..2).map(|_| (command.succeed(), read(folder.join("profile"))).1);
         let is_close = |profile: &str, site| bytes_at(profile, site).abs_diff(100 * MIB) <= 15 * MIB;

@@ -39,7 +39,7 @@ int main(int argc, char** argv) {
     Table table(argc, argv);
     Allocator* plain = dl(make_heap());
     std::pair<std::string, Allocator*> subjects[] = {{"profiled", profiled(0, 0)},
-                                                     {"profiled at a fixed 256 KiB", profiled(256 << 10, 0)},
+                                                     {"profiled at a fixed 128 KiB", profiled(128 << 10, 0)},
                                                      {"profiled with 64 guard pages", profiled(0, 64)},
                                                      {"observed", observed()}};
     for (auto [name, heap] : subjects) {

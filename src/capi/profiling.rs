@@ -22,7 +22,7 @@ pub struct vth_profile_options {
 /// Starts to record the call stacks of a sample of a heap's allocations, while other threads go on using it.
 /// Blocks that are live already are not counted. A second call changes the rate and keeps the samples.
 ///
-/// One block is sampled for each `bytes_per_sample` on average. 0 means 256 KiB, and up to 4 MiB while a heap
+/// One block is sampled for each `bytes_per_sample` on average. 0 means 128 KiB, and up to 4 MiB while a heap
 /// that does not grow is allocating many gigabytes a second. `VTH_WRONG_KIND`: it is not a heap.
 #[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_profile_start(heap: *mut vth_allocator, bytes_per_sample: usize) -> vth_status {

@@ -9,7 +9,7 @@ use super::claim::{Patience, Reach};
 use super::class::Class;
 use super::page_map::PAGE;
 use super::pool::TICK_BUDGET;
-use super::thread::{Cache, Habit, Pending};
+use super::thread::{Cache, Habit, Pending, Side};
 use super::{Heap, REGISTRY};
 use crate::base::report::{self, VTH_REPORT_WRITE_AFTER_FREE};
 use crate::os;
@@ -44,9 +44,10 @@ impl Heap {
         if time_has_passed {
             self.note_time(cache, now, &mut pending);
         }
+        let pops = cache.bin(Side::Local, class).pops();
         let result = work(&mut habits[class], now, &mut pending);
         if self.watch.is_on() {
-            self.limit_pops(cache, class);
+            self.limit_pops(cache, class, pops);
         }
         self.hand_over(&mut pending);
         drop(habits);

@@ -42,7 +42,7 @@ pub struct Watch {
     rate: Rate,
 }
 
-/// A thread's part, under its cache's lock.
+/// A thread's part. Other threads only start it afresh, under its cache's lock.
 #[derive(Default)]
 pub struct ThreadWatch {
     countdowns: PerClass<Countdown>,
@@ -123,19 +123,21 @@ impl Heap {
         }
     }
 
-    /// Lowers the limit of a bin that a slow path may have opened. The cache's lock is held.
+    /// Lowers the limit of a bin that a slow path may have opened again, after it had served so many blocks.
+    /// The cache's lock is held.
     #[inline(never)]
-    pub(super) fn limit_pops(&self, cache: &Cache, class: Class) {
-        let bin = cache.bin(Side::Local, class);
-        if bin.has_no_pop_limit() && !cache.is_sampler() {
-            self.start_countdown(cache, class);
+    pub(super) fn limit_pops(&self, cache: &Cache, class: Class, served: u32) {
+        if cache.bin(Side::Local, class).has_no_pop_limit() && !cache.is_sampler() {
+            self.resume_countdown(cache, class, served);
         }
     }
 
     /// Brings a cache in line with the watch. It is new, or stopped.
     #[cold]
     pub(super) fn watch_cache(&self, cache: &Cache) {
-        let key = if self.watch.is_observed.get() { 0 } else { self.key_of(cache.links.thread.get()) };
+        let own_key = self.key_of(cache.links.thread.get());
+        cache.watch.random.seed(own_key);
+        let key = if self.watch.is_observed.get() { 0 } else { own_key };
         if cache.key.get() != key {
             cache.key.set(key);
             for span in self.lock(&cache.spans).spans() {

@@ -4,19 +4,18 @@
 //! before it, and then stands for `n` bytes. So the estimate has no bias, even while the interval changes.
 
 use core::num::NonZero;
-use core::ptr;
 
 use crate::base::sync::Field;
 use crate::heap::mix;
 use crate::os;
 
-/// A leak of 100 MiB gives 400 samples, and so a standard error of 5%.
-const DEFAULT_INTERVAL: usize = 256 << 10;
+/// A leak of 100 MiB gives 800 samples, and so a standard error of 3.5%.
+const DEFAULT_INTERVAL: usize = 128 << 10;
 /// The default interval stretches up to here while a heap that does not grow would take more samples than this.
 const LONGEST_INTERVAL: usize = 4 << 20;
 const SAMPLES_PER_MS: usize = 40;
 /// The rate is reviewed after this many samples, or this long.
-const WINDOW: (usize, u64) = (2048, 100);
+const WINDOW: (usize, u64) = (4096, 100);
 /// How far the live bytes may fall, besides by a third, before rising again counts as growth.
 const SLACK: usize = 4 << 20;
 
@@ -89,12 +88,16 @@ impl Rate {
 pub struct Random(Field<usize>);
 
 impl Random {
+    pub fn seed(&self, seed: usize) {
+        self.0.update(|state| mix(state ^ seed));
+    }
+
     /// Uniform, above 0 and at most 1.
     #[inline]
     fn unit(&self) -> f32 {
         const BITS: u32 = f32::MANTISSA_DIGITS;
         self.0.update(|state| state.wrapping_add(0x9E37_79B9_7F4A_7C15));
-        let bits = mix(self.0.get() ^ ptr::from_ref(self).addr()) >> (usize::BITS - BITS);
+        let bits = mix(self.0.get()) >> (usize::BITS - BITS);
         (bits as u32 + 1) as f32 / (1 << BITS) as f32
     }
 

@@ -69,33 +69,42 @@ impl Heap {
         }
     }
 
-    /// Lets an open bin serve the blocks before its next sample. The cache's lock is held.
-    pub(super) fn start_countdown(&self, cache: &Cache, class: Class) {
+    /// Lets an open bin serve the blocks before its next sample, given its number of pops when the countdown was
+    /// last right. The cache's lock is held.
+    #[inline]
+    pub(super) fn resume_countdown(&self, cache: &Cache, class: Class, served: u32) {
         let (bin, countdown) = (cache.bin(Side::Local, class), &cache.watch.countdowns[class]);
         let interval = self.watch.rate.interval();
         if self.watch.is_observed.get() {
-            countdown.clear();
             bin.allow_pops(0);
         } else if interval > 0 {
-            countdown.due.set(bin.allow_pops(cache.watch.random.blocks_to_skip(class.size(), interval)));
+            let left = match countdown.interval.get() as usize == interval {
+                true => countdown.due.get().saturating_sub(served) as usize,
+                false => cache.watch.random.blocks_to_skip(class.size(), interval),
+            };
+            countdown.due.set(bin.allow_pops(left));
             countdown.interval.set(interval as u32);
         }
     }
 
     /// Decides on an allocation that a bin has refused. Returns the interval if it is to be sampled.
+    #[inline]
     pub(super) fn take_turn(&self, cache: &Cache, class: Class) -> Option<usize> {
-        let (_owner, countdown) = (cache.habits.lock(), &cache.watch.countdowns[class]);
+        let countdown = &cache.watch.countdowns[class];
         let (running, current) = (countdown.interval.get() as usize, self.watch.rate.interval());
-        countdown.clear();
-        let chosen = match running {
-            0 => cache.watch.random.chooses(class.size(), current).then_some(current),
-            _ => (cache.bin(Side::Local, class).pops() == countdown.due.get()).then_some(running),
-        };
-        // Otherwise a refill follows, which starts the next.
-        if chosen.is_some() && cache.len(Side::Local, class) > 0 {
-            self.start_countdown(cache, class);
+        if running == 0 {
+            cache.watch.random.chooses(class.size(), current).then_some(())?;
+        } else if cache.bin(Side::Local, class).pops() < countdown.due.get() {
+            // A refill follows, whose first block is no pop.
+            countdown.due.update(|due| due - 1);
+            return None;
         }
-        chosen
+        let _owner = cache.habits.lock();
+        countdown.clear();
+        if cache.len(Side::Local, class) > 0 {
+            self.resume_countdown(cache, class, 0);
+        }
+        Some(if running == 0 { current } else { running })
     }
 
     /// A block and its usable size. `None` if memory is short, which the ordinary path knows how to deal with.
