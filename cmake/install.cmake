@@ -50,7 +50,7 @@ endfunction()
 string(REGEX REPLACE "^lib|\\.(so|dll\\.a|lib)$" "" link_name ${link_file})
 list(TRANSFORM system_libraries PREPEND -l OUTPUT_VARIABLE system_flags)
 vtheap_install_pkg_config(vtheap "-L\${libdir}" -l${link_name})
-set(static_flags "\${libdir}/${static_file}" ${system_flags} ${private_symbols})
+set(static_flags "\${libdir}/${static_file}" ${system_flags} ${static_link_options})
 vtheap_install_pkg_config(vtheap-static ${static_flags})
 vtheap_install_pkg_config(vtheap-malloc "\${libdir}/${start_file}" ${static_flags})
 

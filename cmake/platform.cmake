@@ -31,10 +31,10 @@ if(WIN32 AND NOT MINGW)
   set(rust_target x86_64-pc-windows-msvc)
   set(static_file vtheap.lib)
   set(link_file vtheap.dll.lib)
-  set(private_symbols "") # Microsoft's linker exports only what it is asked to.
+  set(static_link_options "") # Microsoft's linker exports only what it is asked to.
 else()
   set(static_file libvtheap.a)
-  set(private_symbols "-Wl,--exclude-libs,${static_file}")
+  set(static_link_options "-Wl,--exclude-libs,${static_file}")
   if(MINGW)
     set(rust_target x86_64-pc-windows-gnu)
     set(link_file libvtheap.dll.a)
@@ -42,7 +42,7 @@ else()
     set(rust_target x86_64-unknown-linux-gnu)
     set(link_file libvtheap.so)
     # Reports find call stacks through this index, which GCC leaves out of a program linked with -static.
-    string(APPEND private_symbols ",--eh-frame-hdr")
+    string(APPEND static_link_options ",--eh-frame-hdr")
   endif()
 endif()
 
