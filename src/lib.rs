@@ -29,6 +29,8 @@ mod wrapper;
 
 mod handle;
 
+mod sanitized;
+
 mod heap;
 
 mod allocator;

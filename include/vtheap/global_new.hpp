@@ -72,47 +72,74 @@ inline void delete_aligned(void *block) noexcept {
 } // namespace detail
 } // namespace vth
 
-void *operator new(std::size_t size) { return vth::detail::new_block(size); }
-void *operator new[](std::size_t size) { return vth::detail::new_block(size); }
-void *operator new(std::size_t size, std::align_val_t alignment) {
+// Valgrind puts its own operators in place of these, so no copy of one may be left in a caller. So do those of
+// Clang's sanitizers whose operators cannot be overridden.
+#ifdef __has_feature
+#if __has_feature(thread_sanitizer) || __has_feature(memory_sanitizer) || \
+    (__has_feature(leak_sanitizer) && !__has_feature(address_sanitizer))
+#define VTH_OPERATOR __attribute__((weak))
+#endif
+#endif
+#if defined(VTH_OPERATOR)
+#elif !defined(__ELF__)
+#define VTH_OPERATOR
+#elif defined(__clang__)
+#define VTH_OPERATOR __attribute__((noinline))
+#else
+#define VTH_OPERATOR __attribute__((noipa))
+#endif
+
+VTH_OPERATOR void *operator new(std::size_t size) { return vth::detail::new_block(size); }
+VTH_OPERATOR void *operator new[](std::size_t size) { return vth::detail::new_block(size); }
+VTH_OPERATOR void *operator new(std::size_t size, std::align_val_t alignment) {
     return vth::detail::new_block(size, alignment);
 }
-void *operator new[](std::size_t size, std::align_val_t alignment) {
+VTH_OPERATOR void *operator new[](std::size_t size, std::align_val_t alignment) {
     return vth::detail::new_block(size, alignment);
 }
-void *operator new(std::size_t size, const std::nothrow_t &) noexcept {
+VTH_OPERATOR void *operator new(std::size_t size, const std::nothrow_t &) noexcept {
     return vth::detail::new_block_or_null(size);
 }
-void *operator new[](std::size_t size, const std::nothrow_t &) noexcept {
+VTH_OPERATOR void *operator new[](std::size_t size, const std::nothrow_t &) noexcept {
     return vth::detail::new_block_or_null(size);
 }
-void *operator new(std::size_t size, std::align_val_t alignment, const std::nothrow_t &) noexcept {
+VTH_OPERATOR void *operator new(std::size_t size, std::align_val_t alignment, const std::nothrow_t &) noexcept {
     return vth::detail::new_block_or_null(size, alignment);
 }
-void *operator new[](std::size_t size, std::align_val_t alignment, const std::nothrow_t &) noexcept {
+VTH_OPERATOR void *operator new[](std::size_t size, std::align_val_t alignment, const std::nothrow_t &) noexcept {
     return vth::detail::new_block_or_null(size, alignment);
 }
 
-void operator delete(void *block) noexcept { vth::detail::delete_block(block); }
-void operator delete[](void *block) noexcept { vth::detail::delete_block(block); }
-void operator delete(void *block, std::size_t) noexcept { vth::detail::delete_block(block); }
-void operator delete[](void *block, std::size_t) noexcept { vth::detail::delete_block(block); }
-void operator delete(void *block, const std::nothrow_t &) noexcept { vth::detail::delete_block(block); }
-void operator delete[](void *block, const std::nothrow_t &) noexcept { vth::detail::delete_block(block); }
+VTH_OPERATOR void operator delete(void *block) noexcept { vth::detail::delete_block(block); }
+VTH_OPERATOR void operator delete[](void *block) noexcept { vth::detail::delete_block(block); }
+VTH_OPERATOR void operator delete(void *block, std::size_t) noexcept { vth::detail::delete_block(block); }
+VTH_OPERATOR void operator delete[](void *block, std::size_t) noexcept { vth::detail::delete_block(block); }
+VTH_OPERATOR void operator delete(void *block, const std::nothrow_t &) noexcept {
+    vth::detail::delete_block(block);
+}
+VTH_OPERATOR void operator delete[](void *block, const std::nothrow_t &) noexcept {
+    vth::detail::delete_block(block);
+}
 
-void operator delete(void *block, std::align_val_t) noexcept { vth::detail::delete_aligned(block); }
-void operator delete[](void *block, std::align_val_t) noexcept { vth::detail::delete_aligned(block); }
-void operator delete(void *block, std::size_t, std::align_val_t) noexcept {
+VTH_OPERATOR void operator delete(void *block, std::align_val_t) noexcept {
     vth::detail::delete_aligned(block);
 }
-void operator delete[](void *block, std::size_t, std::align_val_t) noexcept {
+VTH_OPERATOR void operator delete[](void *block, std::align_val_t) noexcept {
     vth::detail::delete_aligned(block);
 }
-void operator delete(void *block, std::align_val_t, const std::nothrow_t &) noexcept {
+VTH_OPERATOR void operator delete(void *block, std::size_t, std::align_val_t) noexcept {
     vth::detail::delete_aligned(block);
 }
-void operator delete[](void *block, std::align_val_t, const std::nothrow_t &) noexcept {
+VTH_OPERATOR void operator delete[](void *block, std::size_t, std::align_val_t) noexcept {
     vth::detail::delete_aligned(block);
 }
+VTH_OPERATOR void operator delete(void *block, std::align_val_t, const std::nothrow_t &) noexcept {
+    vth::detail::delete_aligned(block);
+}
+VTH_OPERATOR void operator delete[](void *block, std::align_val_t, const std::nothrow_t &) noexcept {
+    vth::detail::delete_aligned(block);
+}
+
+#undef VTH_OPERATOR
 
 #endif

@@ -112,7 +112,7 @@ impl<'a> Arena<'a> {
     pub fn new(parent: &'a Allocator) -> Result<Self, Error> {
         let backing = Backing::Parent(parent.handle().lease());
         // SAFETY: the arena is new, and its parent is borrowed for `'a`.
-        unsafe { Self::adopt(create::publish(arena::Arena::new(backing))) }
+        unsafe { Self::adopt(create::arena(backing)) }
     }
 
     /// An arena inside a buffer of at least 256 bytes.
@@ -128,7 +128,7 @@ impl<'a> Arena<'a> {
         // SAFETY: the arena is new, and only calls on it touch the buffer, which is borrowed for `'a`.
         unsafe {
             let backing = Backing::inside(bytes(buffer))?;
-            Self::adopt(create::publish(arena::Arena::new(backing)))
+            Self::adopt(create::arena(backing))
         }
     }
 

@@ -3,11 +3,14 @@
 //! Memory comes in chunks, and each thread fills a run of the current chunk with no lock and no atomic
 //! operation. Marks take 7% of a chunk. `size_of` reads one; `block_of` walks back to one.
 
+mod poisoned;
+
 mod backing;
 mod chunk;
 mod lane;
 mod marks;
 
+use core::any::Any;
 use core::iter;
 use core::ptr::NonNull;
 
@@ -18,10 +21,12 @@ use crate::base::records;
 use crate::base::report::{self, VTH_REPORT_FOREIGN_POINTER, VTH_REPORT_INTERIOR_POINTER};
 use crate::base::sync::{Field, Lock, VisitLock};
 use crate::handle::Handle;
+use crate::os::tools::Tool;
 pub use backing::Backing;
 use chunk::Chunk;
 use lane::Lane;
 use marks::{ADDRESS_LIMIT, GRANULE, LONGEST_SHORT, Marks};
+pub use poisoned::PoisonedArena;
 
 const LANES: usize = 32;
 const SHORTEST_LONG: usize = LONGEST_SHORT + 1;
@@ -54,6 +59,8 @@ pub struct Arena {
     /// The parent's chunks. Written under the lock; queries walk the list without it.
     newest: Field<Option<&'static Chunk>>,
     backing: Backing,
+    /// Set inside a [`PoisonedArena`].
+    tool: Option<Tool>,
 }
 
 /// A request as whole granules.
@@ -64,7 +71,23 @@ fn rounded(size: usize) -> Option<usize> {
 impl Arena {
     pub fn new(backing: Backing) -> Self {
         let (lanes, shared, supply, newest) = Default::default();
-        Self { lanes, shared, supply, newest, backing }
+        Self { lanes, shared, supply, newest, backing, tool: None }
+    }
+
+    /// The arena that an allocator is, or that it poisons.
+    pub fn within(allocator: &dyn Allocator) -> Option<&Self> {
+        let allocator: &dyn Any = allocator;
+        allocator
+            .downcast_ref()
+            .or_else(|| allocator.downcast_ref().map(|outer: &PoisonedArena| &outer.arena))
+    }
+
+    fn poison(&self, chunk: &Chunk, bytes: usize) {
+        self.tool.inspect(|tool| tool.poison(chunk.start().as_ptr(), bytes));
+    }
+
+    fn unpoison(&self, chunk: &Chunk) {
+        self.tool.inspect(|tool| tool.unpoison(chunk.start().as_ptr(), chunk.room));
     }
 
     /// Releases every block of the arena behind a handle. Whatever is built on it may hold some.
@@ -72,7 +95,7 @@ impl Arena {
     /// # Safety
     /// No call on it is in flight, and unless this fails its blocks are used no more.
     pub unsafe fn reset(handle: Handle) -> Result<(), Error> {
-        let arena = handle.downcast::<Self>().ok_or(Error(VTH_WRONG_KIND))?;
+        let arena = Self::within(&*handle).ok_or(Error(VTH_WRONG_KIND))?;
         if handle.in_use() {
             return Err(Error(VTH_IN_USE));
         }
@@ -80,7 +103,10 @@ impl Arena {
         let used = arena.sum(|lane| lane.bytes.get());
         arena.busy_lanes().for_each(Lane::clear);
         arena.lanes.vacate();
-        arena.backing.buffer().inspect(|buffer| buffer.empty());
+        if let Some(buffer) = arena.backing.buffer() {
+            arena.poison(buffer, buffer.room - buffer.unused().len());
+            buffer.empty();
+        }
         *supply = Supply { expected: used + used / 16, ..Supply::default() };
         drop(supply);
         // SAFETY: the caller gives the blocks up, and no lane leads to a chunk.
@@ -94,6 +120,7 @@ impl Arena {
         let chunks = self.grown();
         self.newest.set(None);
         for chunk in chunks {
+            self.unpoison(chunk);
             // SAFETY: `adopt` took the record from `records`, and the iterator has already read its link.
             unsafe {
                 self.backing.parent().inspect(|parent| parent.deallocate(chunk.start().as_ptr()));
@@ -126,6 +153,7 @@ impl Arena {
     fn adopt(&self, supply: &mut Supply, chunk: Chunk) -> Option<()> {
         // SAFETY: the record lasts until `release_chunks`.
         let chunk = unsafe { records::new(|| chunk)?.as_ref() };
+        self.poison(chunk, chunk.room);
         chunk.older.set(self.newest.get());
         self.newest.publish(Some(chunk));
         supply.current = chunk.marks().map_or(supply.current, |_| Some(chunk));
@@ -205,10 +233,38 @@ impl Arena {
         // SAFETY: the contract is the same.
         unsafe { lane.extend(block, old, new) }
     }
+
+    /// # Safety
+    /// As for [`Allocator::reallocate`], and `allocate` gives a new block with this alignment.
+    #[inline(always)]
+    unsafe fn reallocate_with(
+        &self,
+        block: NonNull<u8>,
+        size: usize,
+        align: Align,
+        allocate: impl FnOnce(usize) -> Option<NonNull<u8>>,
+    ) -> Option<NonNull<u8>> {
+        let found = self.chunk_of(block.as_ptr()).map(|chunk| (chunk, chunk.size_at(block.addr().get())));
+        let Some((chunk, old)) = found.filter(|&(_, old)| old > 0) else {
+            let inside = self.owns(block.as_ptr());
+            let problem = if inside { VTH_REPORT_INTERIOR_POINTER } else { VTH_REPORT_FOREIGN_POINTER };
+            report::misuse(problem, &"an arena", block.as_ptr());
+            return None;
+        };
+        let new = rounded(size)?;
+        // SAFETY: the block has `old` bytes, which the caller gives up, and a new one overlaps no other.
+        unsafe {
+            if align.fits(block) && (new <= old || chunk.marks().is_some() && self.extend(block, old, new)) {
+                return Some(block);
+            }
+            allocate(new).inspect(|moved| moved.copy_from_nonoverlapping(block, old.min(new)))
+        }
+    }
 }
 
 impl Drop for Arena {
     fn drop(&mut self) {
+        self.backing.buffer().inspect(|buffer| self.unpoison(buffer));
         // SAFETY: nothing else can reach the arena.
         unsafe { self.release_chunks() };
     }
@@ -232,21 +288,8 @@ unsafe impl Allocator for Arena {
     }
 
     unsafe fn reallocate(&self, block: NonNull<u8>, size: usize, align: Align) -> Option<NonNull<u8>> {
-        let found = self.chunk_of(block.as_ptr()).map(|chunk| (chunk, chunk.size_at(block.addr().get())));
-        let Some((chunk, old)) = found.filter(|&(_, old)| old > 0) else {
-            let inside = self.owns(block.as_ptr());
-            let problem = if inside { VTH_REPORT_INTERIOR_POINTER } else { VTH_REPORT_FOREIGN_POINTER };
-            report::misuse(problem, &"an arena", block.as_ptr());
-            return None;
-        };
-        let new = rounded(size)?;
-        // SAFETY: the block has `old` bytes, which the caller gives up, and a new one overlaps no other.
-        unsafe {
-            if align.fits(block) && (new <= old || chunk.marks().is_some() && self.extend(block, old, new)) {
-                return Some(block);
-            }
-            self.allocate(new, align).inspect(|moved| moved.copy_from_nonoverlapping(block, old.min(new)))
-        }
+        // SAFETY: the contract is the same.
+        unsafe { self.reallocate_with(block, size, align, |size| self.allocate(size, align)) }
     }
 
     #[inline(always)]

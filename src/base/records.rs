@@ -48,6 +48,8 @@ fn allocate(lines: usize) -> Option<NonNull<Link>> {
         let slab = os::map(SLAB)?.cast();
         // SAFETY: the slab is new, and its first line is kept for the link.
         unsafe { slab.write(Link(store.slabs)) };
+        // A record may hold the only pointer to an arena's chunk, or to the object that an adapter wraps.
+        os::tools::set_roots(slab.addr().get(), SLAB, true);
         (store.slabs, store.used) = (slab.as_ptr(), LINE);
     }
     let record = store.slabs.wrapping_byte_add(store.used);
@@ -80,6 +82,7 @@ pub unsafe fn unload() {
         // SAFETY: `allocate` mapped and linked the slab, and nothing uses it.
         unsafe {
             next = slab.read().0;
+            os::tools::set_roots(slab.addr().get(), SLAB, false);
             os::release(slab.cast(), SLAB);
         }
     }

@@ -97,6 +97,16 @@ pub(crate) fn leakage(allocator: &dyn fmt::Display, blocks: usize, bytes: usize)
     })
 }
 
+/// A heap by its name, which ends at a zero or at what is not UTF-8, or else by its handle.
+pub(crate) fn heap_name(name: &[u8], handle: *mut ()) -> impl fmt::Display {
+    let text = name.split(|&byte| byte == 0).next().and_then(|name| name.utf8_chunks().next());
+    let text = text.map(|text| text.valid());
+    fmt::from_fn(move |out| match text {
+        Some(text) => write!(out, "heap \"{text}\""),
+        None => write!(out, "heap {handle:p}"),
+    })
+}
+
 /// Reports one short line.
 pub(crate) fn send(kind: vth_report_kind, address: *const u8, text: fmt::Arguments) {
     deliver(kind, address, text::format(&mut [0; 512], format_args!("vtheap: {text}")));

@@ -10,7 +10,7 @@ use crate::handle::Handle;
 use crate::lifecycle::create;
 
 fn publish(backing: Backing) -> Result<*mut vth_allocator, Error> {
-    create::publish(Arena::new(backing)).map(Handle::as_ptr)
+    create::arena(backing).map(Handle::as_ptr)
 }
 
 /// Makes an arena that takes memory from `parent` as it grows. Freeing one of its blocks does nothing:

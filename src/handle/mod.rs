@@ -3,6 +3,7 @@
 pub mod attachments;
 
 use core::any::{Any, TypeId};
+use core::fmt::Display;
 use core::mem::{ManuallyDrop, MaybeUninit, offset_of};
 use core::ops::Deref;
 use core::ptr::NonNull;
@@ -16,6 +17,7 @@ use crate::base::sync::atomic::AtomicUsize;
 use crate::base::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::base::sync::{Field, RecursiveMutex};
 use crate::heap::{self, Heap};
+use crate::sanitized::SanitizedHeap;
 use attachments::Attachments;
 
 /// What every allocator has, whatever its kind. Its alignment lets any of its objects find it.
@@ -170,6 +172,19 @@ impl Handle {
     pub fn as_heap(&self) -> Option<&Heap> {
         // SAFETY: `fill` sets the flag only in a `Node<Heap>`.
         self.header().is_heap.then(|| unsafe { &self.0.cast::<Node<Heap>>().as_ref().allocator })
+    }
+
+    /// How reports name it, if it is a heap or what stands in for one under a tool.
+    pub fn heap_name(&self) -> Option<&dyn Display> {
+        self.as_heap()
+            .map(|heap| heap as _)
+            .or_else(|| self.downcast::<SanitizedHeap>().map(|heap| heap as _))
+    }
+
+    /// Sets the handle that such a heap's blocks lead to.
+    pub fn settle(&self, owner: Handle) {
+        self.as_heap().inspect(|heap| heap.settle(owner.as_ptr()));
+        self.downcast::<SanitizedHeap>().inspect(|heap| heap.settle(owner.as_ptr()));
     }
 
     /// The allocator itself, if it is an `A`.

@@ -313,11 +313,7 @@ unsafe impl Allocator for Heap {
 
 impl fmt::Display for Heap {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = self.name.split(|&byte| byte == 0).next().unwrap_or_default();
-        match name.utf8_chunks().next() {
-            Some(text) => write!(formatter, "heap \"{}\"", text.valid()),
-            None => write!(formatter, "heap {:p}", self.handle.get()),
-        }
+        crate::base::report::heap_name(&self.name, self.handle.get()).fmt(formatter)
     }
 }
 

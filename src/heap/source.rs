@@ -35,6 +35,10 @@ impl Region {
         Self(memory)
     }
 
+    pub fn memory(self) -> *mut [u8] {
+        self.0
+    }
+
     /// Its first whole page, and how many there are.
     fn pages(self) -> Result<(NonNull<u8>, usize), Error> {
         let end =

@@ -10,6 +10,7 @@ use crate::abi::status::{Error, VTH_NO_MEMORY, VTH_WRONG_KIND};
 use crate::base::collections::{Text, list, push};
 use crate::handle::Handle;
 use crate::heap::{Heap, ProfileOptions};
+use crate::sanitized::SanitizedHeap;
 use crate::wrapper::debug::Debug;
 pub use summary::{Summary, for_each_line, show, write_usage};
 
@@ -45,7 +46,10 @@ pub fn walk(handle: Handle, visit: &mut dyn FnMut(NonNull<u8>, usize) -> bool) -
     }
     let (mut blocks, mut is_whole) = (list(), true);
     let add = &mut |block, size| is_whole &= push(&mut blocks, (block, size)).is_some();
-    handle.downcast::<Debug>().ok_or(Error(VTH_WRONG_KIND))?.for_each_live_block(add);
+    match handle.downcast::<SanitizedHeap>() {
+        Some(heap) => heap.for_each_block(|block| add(block.start, block.size)),
+        None => handle.downcast::<Debug>().ok_or(Error(VTH_WRONG_KIND))?.for_each_live_block(add),
+    }
     is_whole.then_some(()).ok_or(Error(VTH_NO_MEMORY))?;
     blocks.into_iter().all(|(block, size)| visit(block, size));
     Ok(())

@@ -35,7 +35,7 @@ impl Summary {
 }
 
 fn describe(out: &mut dyn Write, handle: Handle) -> fmt::Result {
-    let name = handle.as_heap().map(|heap| heap as &dyn Display);
+    let name = handle.heap_name();
     let kind = match (name.or(handle.downcast::<Debug>().map(|debug| debug as _)), handle.origin()) {
         (Some(name), _) => return write!(out, "{name}"),
         (_, Origin::Parent(_) | Origin::Buffer(_)) => "arena",

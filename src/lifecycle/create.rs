@@ -5,12 +5,15 @@ use core::ptr;
 
 use crate::abi::status::{Error, VTH_NO_MEMORY};
 use crate::allocator::Allocator;
+use crate::arena::{Arena, Backing, PoisonedArena};
 use crate::base::sync::atomic::AtomicPtr;
 use crate::base::sync::atomic::Ordering::{AcqRel, Acquire};
 use crate::handle::{EmptyNode, Handle};
 use crate::heap::{self, Heap};
 use crate::inspect::environment;
+use crate::os::tools::{self, Roots};
 use crate::registry::{Pin, Reservation};
+use crate::sanitized::{self, SanitizedHeap};
 use crate::wrapper::debug::{self, Debug};
 use crate::{face, os, registry};
 
@@ -37,6 +40,13 @@ impl<A: Allocator> Vacancy<A> {
 /// Publishes an allocator that has not been used yet. If that fails, it is only dropped.
 pub fn publish<A: Allocator>(allocator: A) -> Result<Handle, Error> {
     Ok(Vacancy::new(Pin::Now)?.publish(allocator))
+}
+
+pub fn arena(backing: Backing) -> Result<Handle, Error> {
+    match tools::active() {
+        Some(tool) => publish(PoisonedArena::new(Arena::new(backing), tool)),
+        None => publish(Arena::new(backing)),
+    }
 }
 
 pub fn debug(inner: Handle, options: debug::Options) -> Result<Handle, Error> {
@@ -70,19 +80,27 @@ fn digest(options: &heap::Options) -> u64 {
     words.fold(1, |mixed, word| (mixed ^ word as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15).rotate_left(29))
 }
 
-/// A heap, inside a debug allocator if the environment asks for that.
+/// A heap, inside a debug allocator if the environment asks for that. Under a tool, so is one whose blocks must
+/// lie in a region, since the debug allocator poisons its guards and its quarantine.
 fn users_heap(options: &heap::Options, pin: Pin) -> Result<Handle, Error> {
+    let watched_region = tools::active().zip(options.region.map(heap::Region::memory));
     let skip_stacks = match os::backtrace::variable(c"VTHEAP_DEBUG", &mut [0; 8]) {
         Some(b"1") => false,
         Some(b"guards") => true,
+        _ if watched_region.is_some() => false,
         _ => return new_heap(options, pin),
     };
     // Guards need not count against a capacity, but they do take up a region.
     let lifted = options.capacity.filter(|_| options.region.is_none());
     let capacity = options.capacity.filter(|_| lifted.is_none());
     let heap = new_heap(&heap::Options { capacity, ..*options }, pin)?;
-    let debug =
-        new_debug(debug::Inner::Own(heap, lifted), debug::Options { skip_stacks, ..Default::default() }, pin);
+    let _region = watched_region.map(|(tool, memory)| {
+        // The heap reads words of its blocks that nobody has written.
+        tool.unpoison(memory.cast(), memory.len());
+        Roots::new(memory.cast(), memory.len())
+    });
+    let inner = debug::Inner::Own { heap, capacity: lifted, _region };
+    let debug = new_debug(inner, debug::Options { skip_stacks, ..Default::default() }, pin);
     match debug {
         Ok(debug) if options.keep_readable => debug.keep_readable(),
         Ok(_) => {}
@@ -93,10 +111,11 @@ fn users_heap(options: &heap::Options, pin: Pin) -> Result<Handle, Error> {
 }
 
 fn new_heap(options: &heap::Options, pin: Pin) -> Result<Handle, Error> {
-    let vacancy = Vacancy::new(pin)?;
-    let source = heap::Source::new(options)?;
-    let handle = vacancy.publish(Heap::new(source, options));
-    handle.as_heap().inspect(|heap| heap.settle(handle.as_ptr()));
+    let handle = match tools::active().filter(|_| options.region.is_none()) {
+        Some(tool) => Vacancy::new(pin)?.publish(SanitizedHeap::new(tool, options)?),
+        None => Vacancy::new(pin)?.publish(Heap::new(heap::Source::new(options)?, options)),
+    };
+    handle.settle(handle);
     Ok(handle)
 }
 
@@ -134,7 +153,9 @@ fn make_default_heap() -> Option<Handle> {
 /// The handle of the innermost heap with a block at this address.
 pub fn heap_of(address: *const u8) -> Option<Handle> {
     // SAFETY: every heap's owner is a handle, which lives as long as the heap.
-    unsafe { Handle::from_ptr(heap::owner_of(address)) }
+    unsafe {
+        Handle::from_ptr(heap::owner_of(address)).or_else(|| Handle::from_ptr(sanitized::owner_of(address)))
+    }
 }
 
 /// [`registry::destroy`], for callers that keep the module loaded themselves.

@@ -14,6 +14,7 @@ pub mod backtrace;
 pub mod faults;
 pub mod patch;
 pub mod text;
+pub mod tools;
 
 pub use system::*;
 

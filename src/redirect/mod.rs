@@ -29,7 +29,7 @@ use crate::allocator::{Allocator, Origin};
 use crate::base::stacks;
 use crate::handle::Handle;
 use crate::os::patch::{self, Address, C_RUNTIME, CRuntime, Module};
-use crate::os::{self, Stage};
+use crate::os::{self, Stage, tools};
 use crate::registry;
 use crate::wrapper::debug::Debug;
 use binding::Bound;
@@ -40,6 +40,10 @@ static HAS_GATES: AtomicBool = AtomicBool::new(false);
 
 /// Moves the allocations of the module that holds the address onto the heap, or changes nothing.
 pub fn redirect(address: Address, heap: Handle) -> Result<(), Error> {
+    // The tool's `malloc` is not the standard one.
+    if tools::active().is_some() {
+        return Err(Error(VTH_FOREIGN_RUNTIME));
+    }
     // A gate finds a block's allocator by its address, and that finds only heaps.
     let stands_for_heap = |debug: &Debug| !matches!(debug.origin(), Origin::Inner(_));
     if heap.as_heap().is_none() && !heap.downcast::<Debug>().is_some_and(stands_for_heap) {

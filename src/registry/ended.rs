@@ -8,6 +8,7 @@ use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeAtomicLink, UnsafeR
 
 use super::{REGISTRY, member};
 use crate::handle::{Handle, Header};
+use crate::wrapper::debug::Debug;
 
 /// How many heaps end after one before it is reused. Until then a late block is counted in no other heap.
 const REUSE_DISTANCE: u64 = 128;
@@ -29,9 +30,9 @@ pub struct EndedHeaps {
     total: u64,
 }
 
-/// One that is no heap itself is a debug allocator, whose own heap is listed too.
+/// A debug allocator's own heap is listed too.
 fn listings(handle: Handle) -> usize {
-    if handle.as_heap().is_some() { 1 } else { 2 }
+    if handle.downcast::<Debug>().is_some() { 2 } else { 1 }
 }
 
 impl EndedHeaps {

@@ -12,10 +12,10 @@ use crate::abi::status::{Error, VTH_IN_USE, VTH_NO_MEMORY};
 use crate::base::sync::Lock;
 use crate::base::{records, stacks};
 use crate::handle::{Handle, Header};
-use crate::heap;
 use crate::inspect::{self, environment};
 use crate::os::{self, ModulePin, Stage};
 use crate::wrapper::debug::Debug;
+use crate::{heap, sanitized};
 use ended::EndedHeaps;
 pub use ended::reuse_heap;
 pub use listing::{summaries, usage_text};
@@ -75,6 +75,7 @@ impl Registry {
         if os::stage() == Stage::Unloading && self.count == 0 {
             // SAFETY: no allocator exists, and none can be begun while this lock is held.
             unsafe {
+                sanitized::unload();
                 heap::unload();
                 records::unload();
             }

@@ -1,7 +1,6 @@
 //! What becomes of an allocator whose owner goes out of scope. Nobody chose that moment, so nothing that
 //! is known to be in use is released.
 
-use core::any::Any;
 use core::{iter, ptr};
 
 use super::{REGISTRY, member, release_module, remove};
@@ -81,7 +80,7 @@ pub(super) unsafe fn finish(handle: Handle) -> Result<(), Error> {
 /// Live blocks and their bytes, less those of arenas, which count freed blocks too.
 fn unfreed(allocator: &dyn Allocator) -> (usize, usize) {
     match allocator.origin() {
-        _ if (allocator as &dyn Any).is::<Arena>() => (0, 0),
+        _ if Arena::within(allocator).is_some() => (0, 0),
         origin @ (Origin::Either(..) | Origin::Foreign(Some(_))) => origin
             .sources()
             .map(unfreed)
@@ -106,7 +105,7 @@ struct Name(Handle);
 
 impl core::fmt::Display for Name {
     fn fmt(&self, formatter: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
-        match (self.0.as_heap(), self.0.downcast::<Debug>()) {
+        match (self.0.heap_name(), self.0.downcast::<Debug>()) {
             (Some(heap), _) => heap.fmt(formatter),
             (_, Some(debug)) => debug.fmt(formatter),
             _ => write!(formatter, "allocator {:p}", self.0.as_ptr::<()>()),

@@ -6,6 +6,7 @@ mod native;
 mod correct;
 mod faults;
 mod sites;
+mod tools;
 
 use native::{Binary, Link, Outcome, Run, Toolchain};
 

@@ -62,12 +62,6 @@ pub struct Tracked<S> {
     tallies: Tallies,
 }
 
-/// The size to record for a request, if it is not absurd.
-#[inline(always)]
-fn usable(size: usize) -> Option<usize> {
-    (size <= Supplied::LARGEST).then_some(size.max(1))
-}
-
 impl<S: Supplier> Tracked<S> {
     pub fn new(supplier: S) -> Result<Self, Error> {
         Ok(Self { supplier, index: Index::new().ok_or(Error(VTH_NO_MEMORY))?, tallies: Tallies::default() })
@@ -159,7 +153,7 @@ fn diagnose(index: &Index, address: usize) -> vth_report_kind {
 unsafe impl<S: Supplier> Allocator for Tracked<S> {
     #[inline(always)]
     fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        let block = self.supplier.allocate(usable(size)?, align)?;
+        let block = self.supplier.allocate(Supplied::usable(size)?, align)?;
         self.index.insert_small(block).or_else(|| self.record_slow(block.start, block.size, block.tag))?;
         self.tallies.add(1, block.size.cast_signed());
         Some(block.start)
@@ -171,7 +165,7 @@ unsafe impl<S: Supplier> Allocator for Tracked<S> {
             self.refuse(start.as_ptr());
             return None;
         };
-        let size = usable(size)?;
+        let size = Supplied::usable(size)?;
         let fits = size <= old.size && align.fits(start);
         if fits && size > old.size / 2 {
             return Some(start);
@@ -278,7 +272,7 @@ unsafe impl<S: Supplier> Routing for Tracked<S> {
             if !self.is_inherited(route, start.as_ptr()) {
                 return self.reallocate(start, size, align);
             }
-            let size = usable(size)?;
+            let size = Supplied::usable(size)?;
             let new = self.resize_and_record(Supplied { start, size, tag: 0 }, size, align)?;
             self.tallies.add(1, size.cast_signed());
             Some(new.start)

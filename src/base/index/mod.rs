@@ -38,6 +38,12 @@ impl Supplied {
     pub const LARGEST: usize = LARGEST_SMALL * REACH.pow(LARGE_TIERS);
     pub const LARGEST_TAG: u8 = 31;
 
+    /// The size to record for a request, if it is not absurd.
+    #[inline(always)]
+    pub fn usable(size: usize) -> Option<usize> {
+        (size <= Self::LARGEST).then_some(size.max(1))
+    }
+
     #[inline(always)]
     fn at(address: usize, size: usize, tag: u8) -> Option<Self> {
         Some(Self { start: NonNull::new(ptr::with_exposed_provenance_mut(address))?, size, tag })

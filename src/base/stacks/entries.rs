@@ -1,8 +1,11 @@
 //! The functions through which callers enter the library. In a stripped plugin nothing else tells our
 //! frames from the user's.
 
+use core::ptr;
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
+
+use crate::os::backtrace::Module;
 
 /// A set of addresses, with room for some twenty kinds of allocator.
 static ENTRIES: [AtomicUsize; 1024] = [const { AtomicUsize::new(0) }; _];
@@ -29,4 +32,9 @@ pub fn is_entry(function: *const ()) -> bool {
         .map(|slot| slot.load(Relaxed))
         .take_while(|&found| found != 0)
         .any(|found| found == function)
+}
+
+/// Whether an address in a module lies in an entry point.
+pub fn holds(module: &Module, address: usize) -> bool {
+    module.function_of(address).is_some_and(|start| is_entry(ptr::without_provenance(start)))
 }

@@ -17,7 +17,7 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use crate::base::sync::VisitLock;
-use crate::os::backtrace::{self, Registers};
+use crate::os::backtrace::{self, Module, Registers};
 pub use entries::{is_entry, note_entries};
 pub use frame::Escaped;
 pub use profile::Profile;
@@ -81,6 +81,23 @@ pub fn write_history(
             write(out, stack, naming)
         },
     )
+}
+
+/// The return address of the call by which this thread entered the library, if that is near.
+pub fn caller() -> Option<usize> {
+    let (mut is_inside, mut caller) = (false, None);
+    let visit = |address: usize, _| {
+        if caller.is_none() {
+            // SAFETY: a module with a frame on this thread's stack stays loaded.
+            let is_entry =
+                unsafe { Module::at(address - 1) }.is_some_and(|module| entries::holds(&module, address - 1));
+            caller = (is_inside && !is_entry).then_some(address);
+            is_inside |= is_entry;
+        }
+    };
+    // SAFETY: the registers are this function's.
+    unsafe { backtrace::walk(Registers::here(), 12, visit) };
+    caller
 }
 
 pub fn visit_locks(visit: VisitLock) {

@@ -5,7 +5,6 @@
 use core::ffi::CStr;
 use core::fmt::{self, Write};
 use core::ops::Range;
-use core::ptr;
 
 use super::entries;
 use super::frame::{Escaped, Frame, Writer};
@@ -167,9 +166,7 @@ unsafe fn intern_site(address: usize, stamp: u64) -> Option<usize> {
         Some(Site {
             image: intern_image(module)?,
             offset: address - module.map_or(0, Module::base),
-            is_entry: module
-                .and_then(|module| module.function_of(address))
-                .is_some_and(|start| entries::is_entry(ptr::without_provenance(start))),
+            is_entry: module.is_some_and(|module| entries::holds(module, address)),
             names: None,
         })
     };

@@ -50,7 +50,9 @@ impl RawLock {
 
     #[inline]
     pub(super) fn acquire(&self) -> Entry {
-        if self.try_acquire() { Entry::Took } else { self.acquire_contended() }
+        let entry = if self.try_acquire() { Entry::Took } else { self.acquire_contended() };
+        os::tools::acquire(self);
+        entry
     }
 
     #[cold]
@@ -78,6 +80,7 @@ impl RawLock {
 
     #[inline]
     pub(super) fn release(&self) {
+        os::tools::release(self);
         // A killed thread may also have held the system's list of sleepers.
         if self.state.swap(FREE, Release) == CONTENDED && !os::other_threads_are_dead() {
             wake_one(&self.state);

@@ -6,6 +6,7 @@ macro_rules! weak_function {
     ($name:literal) => {{
         let address: *const ();
         // SAFETY: it reads an entry of the global offset table, which the loader has filled.
+        #[allow(unused_unsafe, reason = "it may be used inside an unsafe block")]
         unsafe {
             core::arch::asm!(
                 concat!(".weak ", $name),

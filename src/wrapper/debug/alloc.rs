@@ -5,11 +5,13 @@ use core::ptr::NonNull;
 use super::Debug;
 use super::block::{Block, Guards, SPACING, State};
 use super::quarantine::Shard;
-use super::table::{LARGEST, Room};
+use super::table::Room;
 use crate::allocator::{Align, Route};
+use crate::base::index::Supplied;
 use crate::base::report;
 use crate::base::stacks::{DEEP, StackId};
 use crate::heap;
+use crate::os::tools;
 
 /// A block up to this size moves whenever it is reallocated, so that a stale pointer is caught. A larger
 /// one moves when it grows by half, since copying it at every small step would take for ever.
@@ -24,14 +26,11 @@ struct Request {
     stack: StackId,
 }
 
-fn usable(size: usize) -> Option<usize> {
-    (size <= LARGEST).then_some(size.max(1))
-}
-
 impl Debug {
     #[inline(never)]
     pub(super) fn alloc(&self, size: usize, align: Align, second: bool, zeroed: bool) -> Option<NonNull<u8>> {
-        let request = Request { size: usable(size)?, align, second, zeroed, stack: self.capture(DEEP) };
+        let request =
+            Request { size: Supplied::usable(size)?, align, second, zeroed, stack: self.capture(DEEP) };
         self.capacity
             .spend(request.size, || self.obtain(request).or_else(|| self.retry(&|| self.obtain(request))))
     }
@@ -65,9 +64,14 @@ impl Debug {
         let (total, align) = (guards.around(request.size).max(SPACING), request.align);
         let base = match request {
             Request { second: true, .. } => Route::slots(true).allocate(&**self.inner, total, align),
-            Request { zeroed: true, .. } => self.inner.allocate_zeroed(total, align),
+            Request { zeroed: true, .. } if self.tool.is_none() => self.inner.allocate_zeroed(total, align),
             _ => self.inner.allocate(total, align),
         }?;
+        if self.tool.is_some() {
+            tools::acquire(self); // pairs with `release`
+            // SAFETY: the inner block is new.
+            unsafe { base.write_bytes(0, if request.zeroed { total } else { 0 }) };
+        }
         // SAFETY: the inner block is new.
         let block = unsafe { self.prepare(base, guards, request) };
         if self.enter(&mut self.quarantine.lock(), &block, None).is_none() {
@@ -75,7 +79,7 @@ impl Debug {
             unsafe { self.release(&block) };
             return None;
         }
-        Some(block.start)
+        Some(block.start())
     }
 
     /// Makes a block of an inner one, and writes its guards.
@@ -90,7 +94,7 @@ impl Debug {
         // SAFETY: the inner block is at least this long, and no other thread knows of it.
         unsafe {
             let block = Block {
-                start: base.add(guards.front()),
+                base,
                 size,
                 guards,
                 state: State::Live,
@@ -105,6 +109,7 @@ impl Debug {
                 freed: StackId::default(),
             };
             block.guard();
+            self.tool.inspect(|&tool| block.poison(tool, request.size));
             block
         }
     }
@@ -136,7 +141,8 @@ impl Debug {
         if route.in_place {
             return Some(start);
         }
-        let request = Request { size: usable(size)?, align, second: old.second, zeroed: false, stack };
+        let request =
+            Request { size: Supplied::usable(size)?, align, second: old.second, zeroed: false, stack };
         let moved = || {
             let new = self.obtain(request)?;
             // SAFETY: they are two live blocks, each at least this long, and the caller gives the old one up.
@@ -148,7 +154,7 @@ impl Debug {
         };
         // SAFETY: the caller gives the block up.
         let resized = || unsafe { self.resize_inner(old, request) };
-        let should_move = old.size <= ALWAYS_MOVED || size >= old.size + old.size / 2;
+        let should_move = old.size <= ALWAYS_MOVED || self.tool.is_some() || size >= old.size + old.size / 2;
         let ways: [&dyn Fn() -> _; 2] = if should_move { [&moved, &resized] } else { [&resized, &moved] };
         let attempt = || ways.iter().find_map(|way| way());
         let new = self
@@ -165,27 +171,29 @@ impl Debug {
     unsafe fn resize_inner(&self, old: Block, request: Request) -> Option<NonNull<u8>> {
         let (guards, room) = (old.guards, self.spare_room()?);
         let [old_cost, cost] = [old.size, request.size].map(|size| guards.cost(size));
-        let (base, total) = (NonNull::new(old.base())?, guards.around(request.size).max(SPACING));
+        let (base, total) = (old.base, guards.around(request.size).max(SPACING));
         let new = self.guard_budget.spend(cost.saturating_sub(old_cost), || {
             // It leaves the table first, since another thread may get its address at once.
             (guards.keep(request.align) && self.leave(&mut self.quarantine.lock(), &old)).then_some(())?;
             // SAFETY: the inner block is live, and if this succeeds it is used no more.
             let new = unsafe {
+                self.tool.inspect(|tool| tool.unpoison(base.as_ptr(), old.extent()));
                 let resized = Route::slots(old.second).reallocate(&**self.inner, base, total, request.align);
+                self.tool.filter(|_| resized.is_none()).inspect(|&tool| old.poison(tool, old.size));
                 resized.map(|base| self.prepare(base, guards, request))
             };
             let mut shard = self.quarantine.lock();
             if self.enter(&mut shard, &new.unwrap_or(old), Some(&room)).is_none() {
                 report::abort(&"a wrapped allocator returned an impossible address");
             }
-            if new?.start != old.start {
+            if new?.start() != old.start() {
                 self.quarantine
                     .push(&mut shard, Block { state: State::Released, freed: request.stack, ..old });
             }
             new
         });
         self.room.lock().swap(&room);
-        new.inspect(|_| self.guard_budget.refund(old_cost.saturating_sub(cost))).map(|new| new.start)
+        new.inspect(|_| self.guard_budget.refund(old_cost.saturating_sub(cost))).map(|new| new.start())
     }
 
     /// The room that is kept between reallocations, or more if another thread has it.

@@ -9,6 +9,7 @@ use crate::base::report::{
 };
 use crate::base::stacks::StackId;
 use crate::os::backtrace::fingerprint;
+use crate::os::tools::Tool;
 
 pub const GUARD: usize = 32;
 /// Alignment may leave far more room in front of a block than is worth touching.
@@ -69,8 +70,8 @@ pub enum State {
 /// Kept apart from the block, where no overrun can reach it.
 #[derive(Clone, Copy)]
 pub struct Block {
-    /// What the user was given.
-    pub start: NonNull<u8>,
+    /// What the inner allocator gave.
+    pub base: NonNull<u8>,
     pub size: usize,
     pub guards: Guards,
     pub state: State,
@@ -100,9 +101,10 @@ const GUARD_LANE: Lane = Lane::from_ne_bytes([GUARD_BYTE; _]);
 const FREED_LANE: Lane = Lane::from_ne_bytes([FREED_BYTE; _]);
 
 impl Block {
-    /// What the inner allocator gave.
-    pub fn base(&self) -> *mut u8 {
-        self.start.as_ptr().wrapping_sub(self.guards.front())
+    /// What the user was given.
+    pub fn start(&self) -> NonNull<u8> {
+        // SAFETY: the inner block is at least this long.
+        unsafe { self.base.add(self.guards.front()) }
     }
 
     /// Its length with its guards.
@@ -114,7 +116,7 @@ impl Block {
     /// The inner block is live, and nothing else uses this part of it.
     unsafe fn part<'a>(&self, offset: isize, length: usize) -> &'a mut [u8] {
         // SAFETY: each caller stays within the inner block.
-        unsafe { slice::from_raw_parts_mut(self.start.offset(offset).as_ptr(), length) }
+        unsafe { slice::from_raw_parts_mut(self.start().offset(offset).as_ptr(), length) }
     }
 
     /// The offset and length of the guard behind it and of the one in front.
@@ -123,10 +125,27 @@ impl Block {
         [(self.size as isize, self.extent() - front - self.size), (-(guarded as isize), guarded)]
     }
 
+    /// Has a tool report any access but to the first `open` bytes, or to none once it is freed.
+    pub fn poison(&self, tool: Tool, open: usize) {
+        let open = if self.state == State::Live { open } else { 0 };
+        tool.poison(self.base.as_ptr(), self.guards.front());
+        tool.poison(self.start().as_ptr().wrapping_add(open), self.extent() - self.guards.front() - open);
+    }
+
+    /// Undoes that, so that the patterns can be used. The bytes of a live block with guards are left alone.
+    pub fn unpoison(&self, tool: Tool) {
+        let skipped = if self.state == State::Live && self.guards != Guards::NONE { self.size } else { 0 };
+        tool.unpoison(self.base.as_ptr(), self.guards.front());
+        tool.unpoison(
+            self.start().as_ptr().wrapping_add(skipped),
+            self.extent() - self.guards.front() - skipped,
+        );
+    }
+
     /// Five lanes that cover the usual guards, whose lengths then need no loop and no branch.
     #[inline(always)]
     fn guard_lanes(&self) -> Option<[*mut Lane; 5]> {
-        let (base, end) = (self.base(), self.start.as_ptr().wrapping_add(self.size));
+        let (base, end) = (self.base.as_ptr(), self.start().as_ptr().wrapping_add(self.size));
         let last = base.wrapping_add(self.extent() - LANE);
         let lanes = [base, base.wrapping_add(LANE), end, end.wrapping_add(LANE), last];
         (self.guards.front() == GUARD).then(|| lanes.map(<*mut u8>::cast))
@@ -185,9 +204,9 @@ impl Block {
             let counted = Lane::MAX >> (8 * LANE.saturating_sub(self.size));
             let repeated = self.size.saturating_sub(LANE);
             // Comparing the bytes with themselves, a lane further on, is a fast way to see that all are the same.
-            (self.start.cast::<Lane>().read() ^ FREED_LANE) & counted == 0
-                && slice::from_raw_parts(self.start.as_ptr(), repeated)
-                    == slice::from_raw_parts(self.start.as_ptr().add(LANE), repeated)
+            (self.start().cast::<Lane>().read() ^ FREED_LANE) & counted == 0
+                && slice::from_raw_parts(self.start().as_ptr(), repeated)
+                    == slice::from_raw_parts(self.start().as_ptr().add(LANE), repeated)
         }
     }
 

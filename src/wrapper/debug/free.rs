@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::Debug;
-use super::block::{Block, GUARD, Guards, State};
+use super::block::{Block, Damage, GUARD, Guards, State};
 use super::quarantine::Shard;
 use crate::abi::status::{Error, VTH_CORRUPT};
 use crate::allocator::{Claim, Route};
@@ -21,7 +21,7 @@ impl Block {
     #[inline(always)]
     pub(super) fn hosts_a_region(&self) -> bool {
         self.size >= Self::SMALLEST_HOST
-            && heap::has_region_in(self.start.as_ptr(), self.size, self.nesting.into())
+            && heap::has_region_in(self.start().as_ptr(), self.size, self.nesting.into())
     }
 }
 
@@ -52,17 +52,30 @@ impl Debug {
     pub(super) fn checked_block(&self, start: *const u8) -> Option<Block> {
         let block = self.table.starting_at(start).filter(|block| !block.hosts_a_region())?;
         // SAFETY: the block is live.
-        if !unsafe { block.is_surely_intact() } {
+        if self.tool.is_some() || !unsafe { block.is_surely_intact() } {
             self.inspect_live(block);
         }
         Some(block)
+    }
+
+    /// [`Block::inspect`], for a block that stays held.
+    ///
+    /// # Safety
+    /// As for that.
+    unsafe fn inspect(&self, block: &mut Block) -> Option<Damage> {
+        let tool = self.tool.filter(|_| block.state != State::Released);
+        tool.inspect(|&tool| block.unpoison(tool));
+        // SAFETY: the contract is the same.
+        let damage = unsafe { block.inspect() };
+        tool.inspect(|&tool| block.poison(tool, block.size));
+        damage
     }
 
     #[inline(never)]
     fn inspect_live(&self, mut block: Block) {
         let shard = self.quarantine.lock();
         // SAFETY: the block is the caller's, and `check` needs this lock to look at it.
-        let damage = unsafe { block.inspect() };
+        let damage = unsafe { self.inspect(&mut block) };
         drop(shard);
         damage.inspect(|&damage| self.report_damage(block, damage));
     }
@@ -71,9 +84,10 @@ impl Debug {
     /// allocator had before, and otherwise reports the call.
     #[cold]
     pub(super) fn pass_on_or_report(&self, route: Route, start: *mut u8, call: StackId) -> bool {
-        let guarded = || self.table.holding(start.wrapping_add(GUARD)).filter(|block| block.base() <= start);
+        let guarded =
+            || self.table.holding(start.wrapping_add(GUARD)).filter(|block| block.base.as_ptr() <= start);
         let (problem, block) = match self.table.holding(start) {
-            Some(block) if block.start.as_ptr() == start => (VTH_REPORT_IN_USE, Some(block)),
+            Some(block) if block.start().as_ptr() == start => (VTH_REPORT_IN_USE, Some(block)),
             Some(block) => (VTH_REPORT_INTERIOR_POINTER, Some(block)),
             None if let Some(block) = guarded() => (VTH_REPORT_FOREIGN_POINTER, Some(block)),
             None => {
@@ -132,7 +146,11 @@ impl Debug {
             return;
         }
         // SAFETY: the inner block is live, and the user has given it up.
-        unsafe { block.seal() };
+        unsafe {
+            self.tool.inspect(|&tool| block.unpoison(tool));
+            block.seal();
+            self.tool.inspect(|&tool| block.poison(tool, 0));
+        }
         let filled_a_batch = self.quarantine.push(&mut shard, block);
         drop(shard);
         self.guard_budget.refund(block.guards.cost(block.size));
@@ -150,12 +168,17 @@ impl Debug {
     /// The inner block is live, and neither in the table nor in the quarantine.
     #[inline(always)]
     pub(super) unsafe fn release(&self, block: &Block) {
+        if let Some(tool) = self.tool {
+            tool.unpoison(block.base.as_ptr(), block.extent());
+            // The inner allocator may pass the memory to another thread in a way that the tool cannot see.
+            os::tools::release(self);
+        }
         // SAFETY: the contract is the same.
         unsafe {
             if block.second {
-                Route::slots(true).deallocate(&**self.inner, block.base());
+                Route::slots(true).deallocate(&**self.inner, block.base.as_ptr());
             } else {
-                self.inner.deallocate(block.base());
+                self.inner.deallocate(block.base.as_ptr());
             }
         }
     }
@@ -172,7 +195,7 @@ impl Debug {
         (0..last.min(1024))
             .step_by(64)
             .chain([last])
-            .for_each(|offset| os::prefetch(block.base().wrapping_add(offset)));
+            .for_each(|offset| os::prefetch(block.base.as_ptr().wrapping_add(offset)));
         self.table.prefetch(block);
     }
 
@@ -187,6 +210,7 @@ impl Debug {
             for (index, block) in
                 blocks.iter().enumerate().filter(|(_, block)| block.state != State::Released)
             {
+                self.tool.inspect(|&tool| block.unpoison(tool));
                 blocks.get(index + PREFETCHED).inspect(|later| self.prefetch(later));
                 // SAFETY: the inner block is live, and this thread's alone now.
                 let damage = unsafe {
@@ -209,7 +233,7 @@ impl Debug {
         let (mut found, mut result) = (list(), Ok(()));
         let mut inspect = |block: &mut Block| {
             // SAFETY: the block is held, and what is ours of it is written only under one of the locks.
-            if let Some(damage) = unsafe { block.inspect() } {
+            if let Some(damage) = unsafe { self.inspect(block) } {
                 result = Err(Error(VTH_CORRUPT));
                 push(&mut found, (*block, damage));
             }

@@ -26,7 +26,8 @@ use crate::base::report::leakage;
 use crate::base::stacks::{self, StackId};
 use crate::base::sync::{Field, Lock, VisitLock};
 use crate::handle::{Handle, Lease};
-use block::Block;
+use crate::os::tools::{self, Roots, Tool};
+use block::{Block, Guards};
 use quarantine::Quarantine;
 use table::{BlockTable, Room};
 
@@ -48,7 +49,11 @@ pub enum Inner {
     Borrowed(Lease),
     /// A heap that the user knows only by the debug allocator's handle, and that the registry destroys with it.
     /// The debug allocator keeps its capacity for it, if that is given, so that guards do not count.
-    Own(Handle, Option<NonZero<usize>>),
+    Own {
+        heap: Handle,
+        capacity: Option<NonZero<usize>>,
+        _region: Option<Roots>,
+    },
 }
 
 impl Deref for Inner {
@@ -57,7 +62,7 @@ impl Deref for Inner {
     fn deref(&self) -> &Handle {
         match self {
             Self::Borrowed(lease) => lease,
-            Self::Own(heap, _) => heap,
+            Self::Own { heap, .. } => heap,
         }
     }
 }
@@ -65,6 +70,8 @@ impl Deref for Inner {
 pub struct Debug {
     inner: Inner,
     options: Options,
+    /// A sanitizer or Memcheck, for which guards and freed blocks are poisoned too.
+    tool: Option<Tool>,
     capacity: Budget,
     /// The inner allocator's capacity, or `usize::MAX`.
     inner_limit: usize,
@@ -87,14 +94,18 @@ impl Debug {
     pub fn new(inner: Inner, options: Options) -> Result<Self, Error> {
         let inner_limit = if is_foreign(&**inner) { usize::MAX } else { inner.stats().capacity };
         let (capacity, always_guard) = match inner {
-            Inner::Own(_, capacity) => (capacity, false),
+            Inner::Own { capacity, .. } => (capacity, false),
             Inner::Borrowed(_) => (None, options.always_guard || inner_limit < SMALL_CAPACITY),
         };
         let guards_are_free = inner_limit == usize::MAX || always_guard;
+        // A tool sees a late use only while the block is held, and a small region would hold next to nothing.
+        let tool = tools::active();
+        let default_quarantine = DEFAULT_QUARANTINE.min(inner_limit / if tool.is_some() { 4 } else { SHARE });
         let quarantine_bytes = options.quarantine_bytes.map(NonZero::get);
         stacks::note_entries(&[Self::alloc as _, Self::realloc as _, Self::free as _]);
         Ok(Self {
             options,
+            tool,
             capacity: Budget::new(capacity.map_or(usize::MAX, NonZero::get)),
             inner_limit,
             guard_budget: Budget::new(if guards_are_free { usize::MAX } else { inner_limit / SHARE }),
@@ -104,9 +115,7 @@ impl Debug {
             reporter: Field::default(),
             table: BlockTable::new().ok_or(Error(VTH_NO_MEMORY))?,
             room: Lock::default(),
-            quarantine: Quarantine::new(
-                quarantine_bytes.unwrap_or(DEFAULT_QUARANTINE.min(inner_limit / SHARE)),
-            ),
+            quarantine: Quarantine::new(quarantine_bytes.unwrap_or(default_quarantine)),
             inner,
         })
     }
@@ -114,11 +123,11 @@ impl Debug {
     /// Tells it the handle that users know it by.
     pub fn set_handle(&self, handle: Handle) {
         self.handle.set(handle.as_ptr());
-        self.own_heap().as_ref().and_then(Handle::as_heap).inspect(|heap| heap.settle(handle.as_ptr()));
+        self.own_heap().inspect(|heap| heap.settle(handle));
     }
 
     pub fn own_heap(&self) -> Option<Handle> {
-        if let Inner::Own(heap, _) = self.inner { Some(heap) } else { None }
+        if let Inner::Own { heap, .. } = self.inner { Some(heap) } else { None }
     }
 
     /// The caller's stack, if stacks are recorded.
@@ -193,12 +202,16 @@ unsafe impl Allocator for Debug {
     }
 
     fn size_of(&self, start: *const u8) -> usize {
-        self.ask(self.table.starting_at(start), |block| block.size, || Some(self.inner.size_of(start)))
-            .unwrap_or(0)
+        let ours = self.table.starting_at(start);
+        // Without guards a block may be larger than was asked for, and whoever asks may use every byte.
+        if let (Some(tool), Some(block @ Block { guards: Guards::NONE, .. })) = (self.tool, ours) {
+            block.unpoison(tool);
+        }
+        self.ask(ours, |block| block.size, || Some(self.inner.size_of(start))).unwrap_or(0)
     }
 
     fn block_of(&self, address: *const u8) -> Option<NonNull<u8>> {
-        self.ask(self.table.holding(address), |block| block.start, || self.inner.block_of(address))
+        self.ask(self.table.holding(address), |block| block.start(), || self.inner.block_of(address))
     }
 
     fn owns(&self, address: *const u8) -> bool {

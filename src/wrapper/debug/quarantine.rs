@@ -268,7 +268,7 @@ impl Quarantine {
 
     /// The last freed block that started here. Its state is [`State::Released`] unless it is still held.
     pub fn recall(&self, start: *const u8) -> Option<Block> {
-        let is_it = |block: &&mut Block| block.start.as_ptr().cast_const() == start;
+        let is_it = |block: &&mut Block| block.start().as_ptr().cast_const() == start;
         let in_shard = |mut shard: Guard<Shard>| {
             let recent = shard.blocks().filter(is_it).last().map(|block| (usize::MAX, *block));
             recent.or_else(|| {

@@ -20,7 +20,7 @@ impl Debug {
         let (mut profile, mut is_whole) = (Profile::new(), true);
         let _shards = self.quarantine.lock_all();
         self.table.for_each(&mut |block| {
-            is_whole &= profile.add(block.allocated, block.start.as_ptr(), block.size).is_some();
+            is_whole &= profile.add(block.allocated, block.start().as_ptr(), block.size).is_some();
         });
         is_whole.then_some(profile)
     }
@@ -32,7 +32,7 @@ impl Debug {
     /// `visit` runs under its locks.
     pub fn for_each_live_block(&self, visit: &mut dyn FnMut(NonNull<u8>, usize)) {
         let _shards = self.quarantine.lock_all();
-        self.table.for_each(&mut |block| visit(block.start, block.size));
+        self.table.for_each(&mut |block| visit(block.start(), block.size));
     }
 
     pub fn folded(&self) -> Option<Text> {
@@ -56,10 +56,15 @@ impl Debug {
             _ => "a write after free",
         };
         let headline = fmt::from_fn(|out| {
-            write!(out, "{self} found {fault}: block {:p} of {} bytes was written", block.start, block.size)?;
+            write!(
+                out,
+                "{self} found {fault}: block {:p} of {} bytes was written",
+                block.start(),
+                block.size
+            )?;
             offset.map_or(Ok(()), |offset| write!(out, " at offset {offset}"))
         });
-        report::send_in_detail(kind, block.start.as_ptr(), &headline, &|out| {
+        report::send_in_detail(kind, block.start().as_ptr(), &headline, &|out| {
             self.write_history(out, Some(block), None)
         });
     }
@@ -72,8 +77,9 @@ impl Debug {
         call: StackId,
     ) {
         report::send_in_detail(kind, address, &report::refusal(kind, self, address), &|out| {
-            block
-                .map_or(Ok(()), |block| write!(out, "\n  block {:p} of {} bytes", block.start, block.size))?;
+            block.map_or(Ok(()), |block| {
+                write!(out, "\n  block {:p} of {} bytes", block.start(), block.size)
+            })?;
             self.write_history(out, block, Some(call))
         });
     }
@@ -101,7 +107,7 @@ impl Debug {
 
 impl Display for Debug {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.own_heap().as_ref().and_then(Handle::as_heap) {
+        match self.own_heap().as_ref().and_then(Handle::heap_name) {
             Some(heap) => heap.fmt(out),
             None => write!(out, "debug allocator {:p}", self.handle.get()),
         }

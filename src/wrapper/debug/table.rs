@@ -8,8 +8,6 @@ use crate::base::index::{Index, Radix, Reserve, Supplied};
 use crate::base::stacks::StackId;
 use crate::os;
 
-pub const LARGEST: usize = Supplied::LARGEST;
-
 pub struct BlockTable {
     /// Each block's start and size, with its guards for a tag. A freed one leaves a tombstone.
     index: Index,
@@ -41,8 +39,8 @@ impl BlockTable {
     #[inline(always)]
     pub fn insert(&self, block: &Block, room: Option<&Room>) -> Option<()> {
         let (key, entry) = (
-            block.start.addr().get() / SPACING,
-            Supplied { start: block.start, size: block.size, tag: block.guards.0 },
+            block.start().addr().get() / SPACING,
+            Supplied { start: block.start(), size: block.size, tag: block.guards.0 },
         );
         let details = (u32::from(block.nesting) << 1 | u32::from(block.second)) << StackId::BITS
             | block.allocated.bits();
@@ -64,14 +62,14 @@ impl BlockTable {
     /// For a block that is about to be released, whose address the next one may well get.
     #[inline(always)]
     pub fn prefetch(&self, block: &Block) {
-        self.index.prefetch(block.start.addr().get());
-        self.details.get(block.start.addr().get() / SPACING).inspect(|&entry| os::prefetch(entry));
+        self.index.prefetch(block.start().addr().get());
+        self.details.get(block.start().addr().get() / SPACING).inspect(|&entry| os::prefetch(entry));
     }
 
     /// Returns whether it was there, which it is not if another thread's free has raced this one.
     #[inline(always)]
     pub fn remove(&self, block: &Block) -> bool {
-        let start = block.start.addr().get();
+        let start = block.start().addr().get();
         self.index.remove_small(start).is_some() || self.index.remove(start).is_some()
     }
 
@@ -79,7 +77,8 @@ impl BlockTable {
     fn complete(&self, Supplied { start, size, tag }: Supplied) -> Block {
         let details = self.details.get(start.addr().get() / SPACING).map_or(0, |entry| entry.load(Relaxed));
         Block {
-            start,
+            // SAFETY: the guard in front is part of the same inner block.
+            base: unsafe { start.sub(Guards(tag).front()) },
             size,
             guards: Guards(tag),
             state: State::Live,
