@@ -177,12 +177,14 @@ fn hosts_a_region(block: Supplied) -> bool {
 
 // SAFETY: blocks are the tool's, which gets one back only as it leaves the index.
 unsafe impl Allocator for SanitizedHeap {
+    #[inline(never)]
     fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
         let size = Supplied::usable(size)?;
         self.capacity.spend(size, || self.obtain(size, align))
     }
 
     /// Any change of size moves the block, so that the tool sees a stale pointer.
+    #[inline(never)]
     unsafe fn reallocate(&self, start: NonNull<u8>, size: usize, align: Align) -> Option<NonNull<u8>> {
         let (old, size) = (self.checked_block(start.as_ptr())?, Supplied::usable(size)?);
         if size == old.size && align.fits(start) {
@@ -198,6 +200,7 @@ unsafe impl Allocator for SanitizedHeap {
         Some(new)
     }
 
+    #[inline(never)]
     unsafe fn deallocate(&self, start: *mut u8) {
         if let Some(block) = (!start.is_null()).then(|| self.checked_block(start)).flatten() {
             // SAFETY: the caller gives the block up.
@@ -206,6 +209,7 @@ unsafe impl Allocator for SanitizedHeap {
         }
     }
 
+    #[inline(never)]
     fn size_of(&self, start: *const u8) -> usize {
         self.blocks
             .index
@@ -214,6 +218,7 @@ unsafe impl Allocator for SanitizedHeap {
             .map_or(0, |block| block.size)
     }
 
+    #[inline(never)]
     fn block_of(&self, address: *const u8) -> Option<NonNull<u8>> {
         self.holding(address).map(|block| block.start)
     }

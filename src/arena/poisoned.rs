@@ -35,12 +35,14 @@ impl PoisonedArena {
 
 // SAFETY: every block is the arena's.
 unsafe impl Allocator for PoisonedArena {
+    #[inline(never)]
     fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
         let block = self.with_gap(size, |size| self.arena.allocate(size, align))?;
         self.tool.unpoison_new(block.as_ptr(), size);
         Some(block)
     }
 
+    #[inline(never)]
     unsafe fn reallocate(&self, block: NonNull<u8>, size: usize, align: Align) -> Option<NonNull<u8>> {
         // A refusal is reported once, so it is not tried twice.
         let old_size = self.size_of(block.as_ptr());
@@ -60,11 +62,13 @@ unsafe impl Allocator for PoisonedArena {
         Some(new)
     }
 
+    #[inline(never)]
     unsafe fn deallocate(&self, block: *mut u8) {
         self.tool.poison(block, self.arena.size_of(block));
     }
 
     /// Whoever asks may use every byte.
+    #[inline(never)]
     fn size_of(&self, block: *const u8) -> usize {
         let size = self.arena.size_of(block);
         self.tool.unpoison(block, size);

@@ -85,7 +85,7 @@ impl Tool {
     ///
     /// # Safety
     /// The function takes these two arguments, or the first.
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn call_allocator(
         self,
         function: *const (),
@@ -157,6 +157,8 @@ impl Tool {
         }
     }
 
+    #[cold]
+    #[inline(never)]
     fn mark(self, function: *const (), request: usize, start: *const u8, size: usize) {
         match self {
             // SAFETY: the function takes a range, and changes only what the sanitizer reports.

@@ -26,6 +26,7 @@ const ANSWERS: [Option<Tool>; 5] =
     [None, Some(Tool::Address), Some(Tool::Thread), Some(Tool::Other), Some(Tool::Memcheck)];
 
 /// The answer never changes. `VTHEAP_TOOLS=0` hides any tool, so that it can be turned on the library itself.
+#[inline(never)]
 pub fn active() -> Option<Tool> {
     static INDEX: AtomicU8 = AtomicU8::new(u8::MAX);
     ANSWERS.get(usize::from(INDEX.load(Relaxed))).copied().unwrap_or_else(|| {

@@ -31,8 +31,9 @@ impl Debug {
     pub(super) fn alloc(&self, size: usize, align: Align, second: bool, zeroed: bool) -> Option<NonNull<u8>> {
         let request =
             Request { size: Supplied::usable(size)?, align, second, zeroed, stack: self.capture(DEEP) };
-        self.capacity
-            .spend(request.size, || self.obtain(request).or_else(|| self.retry(&|| self.obtain(request))))
+        self.capacity.spend(request.size, || {
+            self.obtain(request).or_else(|| self.retry(&|| self.obtain_out_of_line(request)))
+        })
     }
 
     /// The quarantine gives way before a request fails.
@@ -49,12 +50,13 @@ impl Debug {
         if self.guard_budget.limit().is_none() {
             return self.obtain_with(guards, request);
         }
-        self.obtain_within_budget(guards, request)
+        self.obtain_out_of_line(request)
     }
 
     #[inline(never)]
-    fn obtain_within_budget(&self, guards: Guards, request: Request) -> Option<NonNull<u8>> {
-        [guards, Guards::NONE].into_iter().find_map(|guards| {
+    fn obtain_out_of_line(&self, request: Request) -> Option<NonNull<u8>> {
+        let choices = [Guards::keeping(request.align), Guards::NONE];
+        choices[..1 + usize::from(self.guard_budget.limit().is_some())].iter().copied().find_map(|guards| {
             self.guard_budget.spend(guards.cost(request.size), || self.obtain_with(guards, request))
         })
     }
@@ -144,7 +146,7 @@ impl Debug {
         let request =
             Request { size: Supplied::usable(size)?, align, second: old.second, zeroed: false, stack };
         let moved = || {
-            let new = self.obtain(request)?;
+            let new = self.obtain_out_of_line(request)?;
             // SAFETY: they are two live blocks, each at least this long, and the caller gives the old one up.
             unsafe {
                 start.copy_to_nonoverlapping(new, old.size.min(size));

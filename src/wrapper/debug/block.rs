@@ -126,6 +126,8 @@ impl Block {
     }
 
     /// Has a tool report any access but to the first `open` bytes, or to none once it is freed.
+    #[cold]
+    #[inline(never)]
     pub fn poison(&self, tool: Tool, open: usize) {
         let open = if self.state == State::Live { open } else { 0 };
         tool.poison(self.base.as_ptr(), self.guards.front());
@@ -133,6 +135,8 @@ impl Block {
     }
 
     /// Undoes that, so that the patterns can be used. The bytes of a live block with guards are left alone.
+    #[cold]
+    #[inline(never)]
     pub fn unpoison(&self, tool: Tool) {
         let skipped = if self.state == State::Live && self.guards != Guards::NONE { self.size } else { 0 };
         tool.unpoison(self.base.as_ptr(), self.guards.front());
