@@ -287,7 +287,7 @@ unsafe impl Allocator for Heap {
                     .for_each(|lists| self.lock(lists).spans().for_each(|span| _ = self.guard(span)));
             });
             self.large.lock().spans.iter().for_each(|span| _ = self.guard(span));
-            self.let_guards_be_read();
+            watch::let_guards_be_read();
         }
     }
 

@@ -38,12 +38,13 @@ static void use_after_free() {
     game::peek(block + 8);
 }
 
-// A game may read what it has freed, and past a block's end, but a write is still a fault.
+// A game may read what it has freed, whichever heap has those pages now, but a write is still a fault.
 static void read_of_readable_heap() {
     vth::ref heap = guarded_heap();
     char *live = game::load_level(heap, 64), *freed = game::load_level(heap, 64);
     game::unload_level(heap, freed);
-    CHECK(heap.for_game());
+    vth::heap games;
+    CHECK(games.for_game());
     game::peek(live + 64 + 4095), game::peek(freed);
     game::poke(freed);
 }

@@ -331,6 +331,10 @@ impl Pool {
         was_clear
     }
 
+    pub fn has_readable_heaps(&self) -> bool {
+        self.state().readable_heaps > 0
+    }
+
     /// Sees off a heap that has given back all its spans.
     pub fn detach(&self, was_readable: bool) {
         let mut state = self.state();

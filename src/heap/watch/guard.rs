@@ -46,9 +46,10 @@ impl Guarded {
         start.is_some_and(|start| unsafe { os::protect(start, pages.len(), access) })
     }
 
-    /// A host that reads freed memory is still caught when it writes.
+    /// The pages may have been those of any heap that keeps freed memory readable, or follow one of its blocks.
+    /// Writes are then still caught.
     fn close(&self) -> bool {
-        self.protect(if self.heap.readable.get() { Access::Read } else { Access::None })
+        self.protect(if self.heap.source.pool().has_readable_heaps() { Access::Read } else { Access::None })
     }
 
     /// Gives a freed block's pages back. Any that cannot be opened are lost.
@@ -125,11 +126,6 @@ impl Heap {
         }
     }
 
-    /// For a heap that has come to keep its freed memory readable.
-    pub(in crate::heap) fn let_guards_be_read(&self) {
-        GUARDED.lock().iter().filter(|block| ptr::eq(block.heap, self)).for_each(|block| _ = block.close());
-    }
-
     /// For a heap that is being destroyed, which gives its live blocks back itself.
     pub(super) fn release_guards(&self) {
         GUARDED.lock().retain(|block| {
@@ -142,6 +138,11 @@ impl Heap {
             false
         });
     }
+}
+
+/// For when a heap has come to keep its freed memory readable.
+pub fn let_guards_be_read() {
+    GUARDED.lock().iter().for_each(|block| _ = block.close());
 }
 
 pub fn catch_faults() -> Option<()> {

@@ -20,6 +20,7 @@ use super::thread::{Cache, Side};
 use super::{Heap, last_byte};
 use crate::allocator::Align;
 use crate::base::sync::{Field, VisitLock};
+pub use guard::let_guards_be_read;
 pub use journal::{finish_journal, start_journal};
 pub use observer::Observer;
 use rate::{Countdown, Random, Rate};
