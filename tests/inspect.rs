@@ -220,3 +220,42 @@ fn an_observer_sees_every_call_by_every_route() {
 fn an_observer_comes_and_goes_beside_working_threads() {
     passes("observer_comes_and_goes");
 }
+
+#[test]
+fn a_redirected_modules_calls_are_observed_and_sampled() {
+    each("redirected_calls_are_watched", |command, folder, _| {
+        command.arg("profile").succeed();
+        let profile = read(folder.join("profile"));
+        assert_eq!([bytes_at(&profile, "game::plain_malloc"), bytes_at(&profile, "")], [48; 2], "{profile}");
+    });
+}
+
+#[test]
+fn a_preloaded_program_is_profiled_with_guard_pages() {
+    if Toolchain::Default.is_chosen() && native::require("python3", "a profile of a preloaded program") {
+        let folder = tempfile::tempdir().unwrap();
+        let mut python = Command::new("python3");
+        python.arg(native::in_checkout("tests-c/preload/threads.py")).env("PYTHONMALLOC", "malloc");
+        let expected = python.current_dir(&folder).succeed().stdout;
+        python.env("LD_PRELOAD", native::preload()).env("VTHEAP_PROFILE", "profile");
+        let outcome = python.env("VTHEAP_PROFILE_BYTES", "8192").env("VTHEAP_PROFILE_GUARDS", "32").succeed();
+        assert_eq!((outcome.stdout, outcome.stderr), (expected, String::new()));
+        assert!(bytes_at(&read(folder.path().join("profile")), "") > 0);
+    }
+}
+
+#[test]
+fn the_examples_leak_is_what_is_left_at_exit() {
+    for toolchain in
+        native::linux_toolchains().take(1).filter(|_| native::require("addr2line", "the example"))
+    {
+        let (game, folder) =
+            (toolchain.compile("examples/leak/game.cpp").flag("-O0").program(), tempfile::tempdir().unwrap());
+        game.command().current_dir(&folder).env("VTHEAP_PROFILE", "profile").succeed();
+        let profile = read(folder.path().join("profile"));
+        assert!(
+            bytes_at(&profile, "") > 0 && profile.lines().all(|line| line.contains(";spawn_enemy()")),
+            "{profile}"
+        );
+    }
+}

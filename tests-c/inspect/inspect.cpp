@@ -93,5 +93,6 @@ int main(int argc, char **argv) {
     CASE(allocators_are_listed);
     CASE(observer_sees_every_route);
     CASE(observer_comes_and_goes);
+    CASE(redirected_calls_are_watched);
     return 2;
 }

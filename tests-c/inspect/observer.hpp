@@ -80,3 +80,26 @@ static void observer_comes_and_goes() {
     CHECK(vth_observe(vth::arena(heap).get(), nullptr, nullptr, nullptr) == VTH_WRONG_KIND);
     CHECK(heap.destroy() == VTH_OK);
 }
+
+namespace game {
+__attribute__((noinline)) void *plain_malloc(std::size_t size) {
+    void *volatile block = std::malloc(size);
+    return block;
+}
+} // namespace game
+
+// A redirected module calls the heap's fast paths directly. It keeps one block of 48 bytes.
+static void redirected_calls_are_watched() {
+    vth::ref heap = vth::default_heap();
+    CHECK(heap.redirect(&file) == VTH_OK);
+    std::free(game::plain_malloc(40));
+    {
+        int allocated = 0, freed = 0;
+        vth::observer observer(heap, [&](void *, std::size_t) { ++allocated; }, [&](void *, std::size_t) { ++freed; });
+        for (int count = 0; count < 1000; ++count) std::free(game::plain_malloc(40));
+        CHECK(allocated == 1000 && freed == 1000);
+    }
+    CHECK(heap.start_profile(1) == VTH_OK);
+    for (int count = 0; count < 1000; ++count) std::free(game::plain_malloc(40));
+    CHECK(game::plain_malloc(40) && heap.write_profile(file) == VTH_OK);
+}
