@@ -243,7 +243,7 @@ typedef struct vth_usage {
   size_t live_bytes;
   size_t live_blocks;
   /**
-   * The highest reading of `live_bytes`. For each thread, it may miss the true peak by 1/64 of that or 1 MiB,
+   * The highest reading of `live_bytes`. For each thread, it may be too low by 1/64 or about 1 MiB,
    * and by the free blocks that the thread had at hand. docs/debugging.md has the details.
    */
   size_t peak_live_bytes;

@@ -15,7 +15,7 @@ pub struct vth_usage {
     pub struct_size: usize,
     pub live_bytes: usize,
     pub live_blocks: usize,
-    /// The highest reading of `live_bytes`. For each thread, it may miss the true peak by 1/64 of that or 1 MiB,
+    /// The highest reading of `live_bytes`. For each thread, it may be too low by 1/64 or about 1 MiB,
     /// and by the free blocks that the thread had at hand. docs/debugging.md has the details.
     pub peak_live_bytes: usize,
     /// The pages that the heap holds, with the free blocks in them.
