@@ -14,12 +14,14 @@ const DEFAULT_INTERVAL: usize = 128 << 10;
 /// The default interval stretches up to here while a heap that does not grow would take more samples than this.
 const LONGEST_INTERVAL: usize = 4 << 20;
 const SAMPLES_PER_MS: usize = 40;
+/// At the default rate, one guarded block is earned each millisecond, and this many can be saved up.
+const SAVED_GUARDS: u64 = 64;
 /// The rate is reviewed after this many samples, or this long.
 const WINDOW: (usize, u64) = (4096, 100);
 /// How far the live bytes may fall, besides by a third, before rising again counts as growth.
 const SLACK: usize = 4 << 20;
 
-/// It is written under the samples' lock.
+/// It is written under the samples' lock, but for `guards_paid_until`, of which a lost update does no harm.
 #[derive(Default)]
 pub struct Rate {
     /// 0 while nothing is sampled.
@@ -29,6 +31,7 @@ pub struct Rate {
     high_water: Field<usize>,
     window_start: Field<u64>,
     window_samples: Field<usize>,
+    guards_paid_until: Field<u64>,
 }
 
 impl Rate {
@@ -71,6 +74,14 @@ impl Rate {
     #[inline]
     pub fn is_news(&self, bytes: usize) -> bool {
         self.adapts.get() && self.high_water_after(bytes) != self.high_water.get()
+    }
+
+    /// Whether a sample may have a guard page, which costs as much as dozens of samples.
+    pub fn affords_guard(&self, now: u64) -> bool {
+        let paid_until = self.guards_paid_until.get().max(now);
+        let is_affordable = paid_until < now + SAVED_GUARDS;
+        self.guards_paid_until.set(paid_until + u64::from(is_affordable));
+        is_affordable || !self.adapts.get()
     }
 
     pub fn note_sample(&self, now: u64) {
@@ -149,4 +160,14 @@ fn the_interval_stretches_only_while_a_busy_heap_does_not_grow() {
     assert_eq!(take_samples(1, WINDOW.1), DEFAULT_INTERVAL);
     rate.start(NonZero::new(4096));
     assert_eq!(take_samples(WINDOW.0, 1), 4096);
+}
+
+#[test]
+fn only_the_default_rate_rations_guard_pages() {
+    let rate = Rate::default();
+    let afforded = |now| (0..1000).filter(|_| rate.affords_guard(now)).count();
+    rate.start(None);
+    assert_eq!([5000, 5000, 5010, 9000].map(afforded), [64, 0, 10, 64]);
+    rate.start(NonZero::new(1));
+    assert_eq!(afforded(9000), 1000);
 }
