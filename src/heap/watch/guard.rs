@@ -84,8 +84,9 @@ impl Heap {
 
     /// The size is a multiple of the alignment, which is at most a page. So the block's start is one too.
     pub(super) fn allocate_guarded(&self, size: usize, allocated: StackId) -> Option<NonNull<u8>> {
-        (self.watch.guarded_blocks.get() > 0 && !sync::is_damaged())
-            .then(|| self.make_room_for_guard())??;
+        let is_wanted =
+            self.watch.guarded_blocks.get() > 0 && self.watch.rate.affords_guard(os::milliseconds());
+        (is_wanted && !sync::is_damaged()).then(|| self.make_room_for_guard())??;
         self.budget.charge(size, 1).ok()?;
         let request =
             Request { pages: size.div_ceil(PAGE) + 1, align: PAGE, density: Density::Sparse, room: 0 };
