@@ -76,6 +76,9 @@ static void profiled_heap_fills() {
                 std::vector<void *> blocks;
                 while (void *block = heap.allocate(size)) blocks.push_back(block);
                 CHECK(heap.stats().live_bytes > 16 * MiB / 10 * 9 && heap.stats().live_bytes <= 16 * MiB);
+                // Every hole can be had again, among sampled blocks too.
+                for (std::size_t index = 0; index < blocks.size(); index += 2) heap.deallocate(blocks[index]);
+                for (std::size_t index = 0; index < blocks.size(); index += 2) CHECK(blocks[index] = heap.allocate(size));
                 for (void *block : blocks) heap.deallocate(block);
             }
         }

@@ -89,7 +89,10 @@ impl Heap {
         let interval = self.cache().and_then(|cache| self.take_turn(cache, class));
         let sampled = interval
             .and_then(|interval| self.allocate_sample(class, last_byte(size.max(1), align) + 1, interval));
-        let (block, usable) = sampled.or_else(|| Some((self.allocate_by_refill(class)?, class.size())))?;
+        // The room in the sampler's spans is the last resort of any request.
+        let spare = || Some(self.allocate_from(self.watch.sampler.get()?, class).ok()?.hand_out());
+        let (block, usable) =
+            sampled.or_else(|| Some((self.allocate_by_refill(class).or_else(spare)?, class.size())))?;
         self.report_allocation(block, usable);
         Some(block)
     }
