@@ -1,5 +1,6 @@
 //! Allocating: the fast path, and how blocks get from the pool to a span and from a span to a bin.
 
+use core::hint::cold_path;
 use core::ptr::NonNull;
 
 use super::block::{Block, Chain};
@@ -18,8 +19,6 @@ use crate::os;
 const BUSY_PAGES: usize = (64 << 10) / PAGE;
 /// Carving writes to every page of a span whose blocks are at most this large, or nearly so.
 const DENSE_BLOCK: usize = 8 << 10;
-/// A refill earns this many adoptions, up to twice as many.
-const ADOPTIONS: u8 = 8;
 /// One remote batch in so many goes home rather than being reused, so that a thread which keeps blocks to
 /// itself ends up with its own.
 const HOMING_PERIOD: u8 = 8;
@@ -28,12 +27,15 @@ impl Heap {
     #[inline(always)]
     pub(super) fn allocate_fast(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
         if let Some(class) = Class::tabulated(last_byte(size, align))
-            && let Some(cache) = self.caches.first_of(os::thread_id())
-            && let Some(block) = cache.bin(Side::Local, class).pop()
+            && let Some(block) = self.caches.quickly(
+                os::thread_id(),
+                #[inline(always)]
+                |cache| cache.bin(Side::Local, class).pop().map(Block::hand_out),
+            )
         {
-            return Some(block.hand_out());
+            return Some(block);
         }
-        core::hint::cold_path();
+        cold_path();
         self.allocate_slow(size, align)
     }
 
@@ -55,7 +57,7 @@ impl Heap {
 
     #[inline(always)]
     pub(super) fn allocate_from(&self, cache: &Cache, class: Class) -> Result<Block, Shortage> {
-        self.visit(cache, class, |habit, now, pending| self.refill(cache, class, habit, now, pending))
+        self.visit(cache, class, |habit, _, pending| self.refill(cache, class, habit, pending))
     }
 
     /// Fills a bin that is empty, shut or damaged, and takes its first block.
@@ -65,7 +67,6 @@ impl Heap {
         cache: &Cache,
         class: Class,
         habit: &mut Habit,
-        now: u64,
         pending: &mut Pending,
     ) -> Result<Block, Shortage> {
         let (room, is_frugal) = (habit.room(class, self.budget.bin_bytes()), self.budget.is_frugal());
@@ -75,19 +76,17 @@ impl Heap {
                 Some(block) => break block,
                 None => self.abandon(chain, class, pending),
             }
-            let most = if is_frugal { 1 } else { class.shape().blocks_in(self.budget.bin_bytes()).max(1) };
+            let most = if is_frugal { 1 } else { habit.supply(class, self.budget.bin_bytes()) };
             chain = match self.reuse_remote(cache, class, habit, pending) {
                 Some(chain) => chain,
-                None => {
-                    self.supply(cache, class, (most.min(u16::MAX.into()), habit.carving(class)), pending)?
-                }
+                None => self.supply(cache, class, (most, habit.carving(class)), pending)?,
             };
         };
         habit.refills = habit.refills.checked_add(1).unwrap_or(HOMING_PERIOD);
         (habit.most, habit.is_spilling) = ((chain.count + room) as u16, false);
-        cache.adoptions[class].update(|left| left.min(ADOPTIONS) + ADOPTIONS);
+        cache.allocates.set(true);
         if chain.count > 0 || !is_frugal {
-            cache.put(Side::Local, class, chain, habit.pushes_until_visit(now).min(room));
+            cache.put(Side::Local, class, chain, habit.pushes_until_visit(class, self.budget.bin_bytes()));
         }
         Ok(block)
     }
@@ -154,7 +153,7 @@ impl Heap {
         let (shape, is_busy) = (class.shape(), lists.pages_of(class) >= BUSY_PAGES);
         drop(lists);
         let density = if shape.size <= DENSE_BLOCK { Density::Dense } else { Density::Unknown };
-        let take = |pages| self.take_span(Request { pages, align: PAGE, density, room: 0 });
+        let take = |pages| self.take_span(Request { pages, align: PAGE, density });
         let (span, _) =
             is_busy.then(|| take(shape.busy_pages)).flatten().or_else(|| take(shape.first_pages))?;
         pending.took_pages = true;
@@ -172,11 +171,10 @@ impl Heap {
         cache: &Cache,
         choose: impl FnOnce(&Locked) -> Option<&'static Span>,
         pending: &mut Pending,
-    ) -> bool {
+    ) {
         let mut orphans = self.lock(&self.orphans);
-        let Some(span) = choose(&orphans).filter(|_| !sync::is_damaged()) else { return false };
+        let Some(span) = choose(&orphans).filter(|_| !sync::is_damaged()) else { return };
         orphans.remove(span, pending);
         self.lock(&cache.spans).insert(span, Some(cache.owner(span.class.get())));
-        true
     }
 }

@@ -1,8 +1,9 @@
 //! A bin: free blocks that one thread pushes and pops with no lock, and that any thread can still claim.
 //!
-//! The owner makes a counter odd, checks it against its limit, does its work, and makes it even again. To
-//! claim a bin, another thread zeroes both limits and issues a heavy fence. Once it then sees even counters,
-//! no call is half done and none can begin. Only the owner ever raises a limit again.
+//! The owner announces a counter's next value, checks it against its limit, does its work, and then stores the
+//! value in the counter. To claim a bin, another thread zeroes both limits and issues a heavy fence. Once it then
+//! sees that what was announced has been stored, no call is half done and none can begin. Only the owner ever
+//! raises a limit again.
 //!
 //! The counters are also all that the fast paths contribute to the heap's statistics, and their limits bring
 //! a thread to the slow path now and then.
@@ -10,7 +11,7 @@
 use super::block::{Block, Chain, Link};
 use crate::base::sync::{self, Field};
 
-/// A counter's step for one block. Its lowest bit says that a call is under way.
+/// A counter's step for one block. Pushes are even and pops odd, so an announcement says which it is.
 const STEP: u32 = 2;
 
 /// A new one is shut.
@@ -22,40 +23,47 @@ pub struct Bin {
     push_limit: Field<u32>,
     pub(super) pops: Field<u32>,
     pop_limit: Field<u32>,
+    announced: Field<u32>,
     pub(super) block_size: Field<u32>,
-}
-
-/// Runs `work` unless the limit forbids it, and counts it if it succeeds.
-#[inline(always)]
-fn counted<T>(counter: &Field<u32>, limit: &Field<u32>, work: impl FnOnce() -> Option<T>) -> Option<T> {
-    let count = counter.get();
-    let busy = count + 1;
-    counter.publish(busy);
-    sync::light_fence(); // pairs with the heavy fence that follows `shut`
-    if busy <= limit.get()
-        && let Some(result) = work()
-    {
-        counter.publish(busy + 1); // pairs with `is_at_rest`
-        return Some(result);
-    }
-    core::hint::cold_path();
-    counter.publish(busy - 1);
-    None
 }
 
 /// For the owner alone.
 impl Bin {
+    /// Runs `work` unless the limit forbids it, and counts it if it succeeds.
+    #[inline(always)]
+    fn counted<T>(
+        &self,
+        counter: &Field<u32>,
+        limit: &Field<u32>,
+        work: impl FnOnce() -> Option<T>,
+    ) -> Option<T> {
+        let count = counter.get() + STEP;
+        self.announced.publish(count);
+        sync::light_fence(); // pairs with the heavy fence that follows `shut`
+        if count <= limit.get()
+            && let Some(result) = work()
+        {
+            counter.publish(count); // pairs with `is_at_rest`
+            return Some(result);
+        }
+        core::hint::cold_path();
+        self.announced.publish(counter.get());
+        None
+    }
+
     #[inline(always)]
     pub fn push(&self, block: Block) -> bool {
         // A forked child must not see the block before its link.
-        counted(&self.pushes, &self.push_limit, || Some(self.head.publish(block.link_to(self.head.get()))))
-            .is_some()
+        self.counted(&self.pushes, &self.push_limit, || {
+            Some(self.head.publish(block.link_to(self.head.get())))
+        })
+        .is_some()
     }
 
     /// `None` if it is shut or empty, or if its first block was written to.
     #[inline(always)]
     pub fn pop(&self) -> Option<Block> {
-        counted(&self.pops, &self.pop_limit, || {
+        self.counted(&self.pops, &self.pop_limit, || {
             let (block, next) = self.head.get().follow()?;
             next.prefetch();
             self.head.set(next);
@@ -67,9 +75,10 @@ impl Bin {
     #[inline]
     pub fn open(&self, contents: Chain, pushes: usize) {
         self.head.set(contents.first);
-        self.pops.set(0);
+        self.pops.set(1);
         self.pop_limit.set(u32::MAX);
         self.pushes.publish(contents.count as u32 * STEP);
+        self.announced.publish(self.pushes.get());
         self.push_limit.set((contents.count + pushes) as u32 * STEP);
     }
 
@@ -130,21 +139,23 @@ impl Bin {
         self.push_limit.update(|limit| limit.saturating_sub(pushes as u32 * STEP));
     }
 
-    /// Brings the next push to the slow path.
+    /// Brings the next push to the slow path. It needs no lock, as it only ever lowers the limit.
     pub fn refuse_pushes(&self) {
         self.push_limit.set(0);
     }
 
     pub fn is_at_rest(&self) -> bool {
-        (self.pushes.acquire() | self.pops.acquire()) % STEP == 0
+        let announced = self.announced.acquire();
+        announced == self.pushes.acquire() || announced == self.pops.acquire()
     }
 
     /// Ends the call of an owner that a `fork` left behind, as if it had pushed nothing or popped a block. The
     /// count is then at most the length of the chain.
     pub fn abandon_call(&self) {
-        if !self.is_at_rest() {
-            self.pushes.update(|pushes| pushes / STEP * STEP);
-            self.pops.update(|pops| pops.next_multiple_of(STEP));
+        match self.announced.get() {
+            _ if self.is_at_rest() => {}
+            pops if pops % STEP == 1 => self.pops.set(pops),
+            _ => self.announced.set(self.pushes.get()),
         }
     }
 }

@@ -4,7 +4,7 @@
 //! are found through the page map, a little more slowly.
 
 use core::ops::Range;
-use core::ptr::{self, NonNull};
+use core::ptr;
 
 use super::area::Area;
 use super::bin::Bin;
@@ -25,7 +25,7 @@ struct Entry {
     /// Stands for the heap and the owning thread at once.
     key: AtomicUsize,
     reciprocal: AtomicU64,
-    start: AtomicU32,
+    minus_start: AtomicU32,
     bound: AtomicU32,
 }
 
@@ -76,27 +76,38 @@ impl BinMap {
 
     #[inline(always)]
     fn entry(&self, page: usize) -> Option<&Entry> {
-        let is_covered = page.wrapping_sub(self.first_page) < self.pages.load(Acquire);
-        // SAFETY: so many entries are committed.
-        is_covered.then(|| unsafe { &*self.origin.wrapping_add(page) })
+        if page.wrapping_sub(self.first_page) >= self.pages.load(Acquire) {
+            return None;
+        }
+        // SAFETY: so many entries are committed, and the table is not at null.
+        unsafe {
+            let entry = self.origin.wrapping_add(page);
+            core::hint::assert_unchecked(!entry.is_null());
+            Some(&*entry)
+        }
     }
 
-    /// The bin for a block that starts at this address, if its span's owner has this key.
+    /// Runs `then` on the bin for a block that starts at this address, if its span's owner has this key.
     #[inline(always)]
-    pub fn bin_of(&self, address: usize, key: usize) -> Option<&Bin> {
+    pub fn with_bin<T>(
+        &self,
+        address: usize,
+        key: impl FnOnce() -> usize,
+        then: impl FnOnce(&Bin) -> Option<T>,
+    ) -> Option<T> {
         let entry = self.entry(address / PAGE)?;
         // A key is cleared before another thread's bin is entered, so the bin is read first.
         let bin = entry.bin.load(Acquire);
-        if entry.key.load(Relaxed) != key {
-            return None;
-        }
-        let grid = Grid {
+        let grid = || Grid {
             reciprocal: entry.reciprocal.load(Relaxed),
-            start: entry.start.load(Relaxed),
+            minus_start: entry.minus_start.load(Relaxed),
             bound: entry.bound.load(Relaxed),
         };
+        if key() != entry.key.load(Relaxed) || !grid().has_block_at(address) {
+            return None;
+        }
         // SAFETY: the key vouches that it is one of the caller's bins, which last as long as its cache.
-        grid.has_block_at(address).then(|| unsafe { NonNull::new_unchecked(bin).as_ref() })
+        then(unsafe { &*bin })
     }
 
     pub fn covers(&self, span: &Span) -> bool {
@@ -114,9 +125,9 @@ impl BinMap {
         let grid = span.grid();
         for entry in self.entries(blocks) {
             entry.reciprocal.store(grid.reciprocal, Relaxed);
-            entry.start.store(grid.start, Relaxed);
+            entry.minus_start.store(grid.minus_start, Relaxed);
             entry.bound.store(grid.bound, Relaxed);
-            entry.bin.store(ptr::from_ref(bin).cast_mut(), Release); // pairs with `bin_of`
+            entry.bin.store(ptr::from_ref(bin).cast_mut(), Release); // pairs with `with_bin`
             entry.key.store(key, Relaxed);
         }
     }

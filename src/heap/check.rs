@@ -69,8 +69,8 @@ impl Heap {
             out += Amount::of(span.blocks_out() - bin.map_or(0, |bin| bin.len()), class.size());
             let last = span.carved().end - class.size();
             if let Some(owner) = owner.map(|cache| cache.owner(class)).filter(|_| self.bin_map.covers(span)) {
-                let entered = self.bin_map.bin_of(last, owner.key);
-                assert!(entered.is_some_and(|entered| ptr::eq(entered, bin.unwrap_or(owner.bin))));
+                let is_right = |entered: &_| Some(ptr::eq(entered, bin.unwrap_or(owner.bin)));
+                assert_eq!(self.bin_map.with_bin(last, || owner.key, is_right), Some(true));
             }
         }
         assert!(locked.full().all(|span| !span.has_room() && span.bin.get().is_none()));

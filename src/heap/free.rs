@@ -1,5 +1,7 @@
 //! Freeing: the fast path, and how blocks get from a bin back to their spans.
 
+use core::ptr;
+
 use super::block::{Block, Chain, Run};
 use super::class::Class;
 use super::span::Span;
@@ -7,6 +9,10 @@ use super::thread::{Cache, Habit, Locked, Pending, Side, SpanLists};
 use super::{Heap, page_map, tuning};
 use crate::base::sync;
 use crate::os;
+
+/// A thread with this many pages of spans that have free blocks needs no more.
+const ENOUGH_ROOM: usize = (4 << 20) / page_map::PAGE;
+const SORTED_SPANS: usize = 32;
 
 impl Heap {
     /// The fast path of a free. It takes most live small blocks of this thread's spans, and leaves anything
@@ -17,7 +23,7 @@ impl Heap {
     #[inline(always)]
     pub unsafe fn deallocate_or(&self, start: *mut u8, otherwise: impl FnOnce(*mut u8)) {
         // SAFETY: the caller gives the block up.
-        if unsafe { self.own_live_block(start) }.is_some_and(|(bin, block)| bin.push(block)) {
+        if unsafe { self.with_own_block(start, |bin, block| bin.push(block).then_some(())) }.is_some() {
             return;
         }
         core::hint::cold_path();
@@ -68,9 +74,12 @@ impl Heap {
         }
     }
 
+    /// A thread takes over an orphan by freeing into it, unless the room would then be wasted on that thread.
     #[inline(always)]
     fn may_adopt(&self, cache: &Cache, span: &Span) -> bool {
-        core::ptr::addr_eq(span.lists.get(), &self.orphans) && cache.adoptions[span.class.get()].get() > 0
+        ptr::addr_eq(span.lists.get(), &self.orphans)
+            && cache.allocates.get()
+            && cache.spans.pages_with_room.get() < ENOUGH_ROOM
     }
 
     #[inline(never)]
@@ -88,16 +97,15 @@ impl Heap {
     pub(super) fn free_to(&self, cache: &Cache, span: &'static Span, block: Block) {
         let class = span.class.get();
         self.visit(cache, class, |habit, now, pending| {
-            if self.may_adopt(cache, span)
-                && self.adopt(cache, |orphans| orphans.has(span).then_some(span), pending)
-            {
-                cache.adoptions[class].update(|left| left - 1);
+            if self.may_adopt(cache, span) {
+                self.adopt(cache, |orphans| orphans.has(span).then_some(span), pending);
             }
             if self.budget.is_frugal() || sync::is_damaged() {
                 self.return_chain(Chain::of(block), class, pending);
             } else if !cache.has_spans_in(span.lists.get()) {
                 self.gather(cache, class, block, pending);
             } else if span.bin.get().is_some() || !self.keep(cache, class, block, habit, now, pending) {
+                habit.spilled(if span.bin.get().is_none() { span.bytes() } else { 0 });
                 self.lock(&cache.spans).catch(span, block, cache.owner(class), pending);
             }
         });
@@ -123,13 +131,12 @@ impl Heap {
         let most = usize::from(habit.most).min(chain.count + room / 2).max(room);
         if most <= chain.count + room / 8 {
             habit.overflowed(chain.count, self.return_chain(chain, class, pending));
-            // If the thread now goes quiet, its few calls must see to what it has freed.
-            cache.bins().for_each(|(_, _, bin)| bin.refuse_pushes());
             return false;
         }
         habit.most = most as u16;
+        habit.visited(now);
         chain.push(block);
-        cache.put(Side::Local, class, chain, habit.pushes_until_visit(now).min(most - chain.count));
+        cache.put(Side::Local, class, chain, habit.pushes_until_visit(class, self.budget.bin_bytes()));
         true
     }
 
@@ -149,34 +156,55 @@ impl Heap {
     /// The caller holds a lock that a claim needs, so that no claim misses the blocks on their way.
     #[inline(never)]
     pub(super) fn return_chain(&self, mut chain: Chain, class: Class, pending: &mut Pending) -> usize {
-        let (mut lists, mut runs): (Option<Locked>, _) = (None, 0);
-        while !sync::is_damaged()
-            && let (first, Some(mut last)) = (chain, chain.pop())
-        {
-            let Some(span) = page_map::get(last.address()).filter(|span| span.heap.get() == self.identity())
-            else {
-                break;
-            };
-            let blocks = span.base()..span.end();
-            while blocks.contains(&chain.first.address())
-                && let Some(next) = chain.pop()
-            {
-                last = next;
-            }
-            let run = Run { chain: Chain { count: first.count - chain.count, ..first }, last };
-            loop {
-                match &mut lists {
-                    Some(lists) if lists.has(span) => break lists.take_back(span, run, pending),
-                    _ => drop(lists.take()),
-                }
-                // SAFETY: a span of this heap is in lists that last as long as the heap.
-                lists = Some(self.lock(unsafe { &*span.lists.acquire().cast::<SpanLists>() }));
+        // Scattered blocks are first sorted by span, as each return takes a lock and a cache miss.
+        let mut sorted: [Option<(&'static Span, Run)>; SORTED_SPANS] = [None; _];
+        let (mut lists, mut runs) = (None, 0);
+        while let Some((span, run)) = self.next_run(&mut chain) {
+            let place = &mut sorted[ptr::from_ref(span).addr() / size_of::<Span>() % SORTED_SPANS];
+            match place {
+                Some((same, earlier)) if ptr::eq(*same, span) => earlier.chain = run.before(earlier.chain),
+                _ => place
+                    .replace((span, run))
+                    .map_or((), |evicted| self.return_run(evicted, &mut lists, pending)),
             }
             runs += 1;
         }
+        sorted.into_iter().flatten().for_each(|run| self.return_run(run, &mut lists, pending));
         drop(lists);
         self.abandon(chain, class, pending);
         runs
+    }
+
+    /// Takes the blocks at the front of a chain that are in one span.
+    #[inline(always)]
+    fn next_run(&self, chain: &mut Chain) -> Option<(&'static Span, Run)> {
+        let span = page_map::get(chain.first.address()).filter(|span| span.heap.get() == self.identity())?;
+        let (whole, pages) = (*chain, span.base()..span.end());
+        let mut last = (!sync::is_damaged()).then(|| chain.pop())??;
+        while pages.contains(&chain.first.address())
+            && let Some(next) = chain.pop()
+        {
+            last = next;
+        }
+        Some((span, Run { chain: Chain { count: whole.count - chain.count, ..whole }, last }))
+    }
+
+    /// It leaves the span's lists locked, since the next is likely to be in the same.
+    #[inline(never)]
+    fn return_run<'a>(
+        &'a self,
+        (span, run): (&'static Span, Run),
+        lists: &mut Option<Locked<'a>>,
+        pending: &mut Pending,
+    ) {
+        loop {
+            match lists {
+                Some(lists) if lists.has(span) => return lists.take_back(span, run, pending),
+                _ => *lists = None,
+            }
+            // SAFETY: a span of this heap is in lists that last as long as the heap.
+            *lists = Some(self.lock(unsafe { &*span.lists.acquire().cast::<SpanLists>() }));
+        }
     }
 
     /// Gives up on what is left of a bin's chain, which is nothing unless a block was written to.

@@ -33,6 +33,12 @@ pub enum Purpose {
     Growing(usize),
 }
 
+/// The bytes that a growing block holds past its end. One that grows by a factor gets its next step, which halves
+/// the copying. One that grows by small steps would be copied again and again, so it gets its size again.
+fn room_to_grow(old: usize, new: usize) -> usize {
+    if new < old + old / 3 { new } else { new.min(new * (new - old) / old + PAGE) }
+}
+
 impl Heap {
     /// The usable size for a request, if that is not hopeless.
     fn large_size(&self, size: usize) -> Option<usize> {
@@ -55,15 +61,12 @@ impl Heap {
         let size = self.large_size(size)?;
         let is_sparse = align.bytes() > size || purpose == Purpose::Zeroed && size > GIANT;
         let density = if is_sparse { Density::Sparse } else { Density::Unknown };
-        // A block that grows by small steps would be copied again and again, so it holds pages to grow into.
-        let (held, room) = match purpose {
-            Purpose::Growing(_) if size > GIANT => (0, 0),
-            Purpose::Growing(old) if size < old + old / 3 && self.source.region.is_none() => (size, 0),
-            Purpose::Growing(old) => (0, 2 * old),
-            _ => (0, 0),
+        let held = match purpose {
+            Purpose::Growing(old) if size <= GIANT && self.source.region.is_none() => room_to_grow(old, size),
+            _ => 0,
         };
-        let take = |bytes| {
-            self.take_span(Request { pages: bytes / PAGE, align: align.bytes(), density, room: room / PAGE })
+        let take = |bytes: usize| {
+            self.take_span(Request { pages: bytes.div_ceil(PAGE), align: align.bytes(), density })
         };
         let (span, unzeroed) = self.persevere(|| {
             self.budget.charge(size, 1)?;

@@ -85,6 +85,7 @@ pub struct Heap {
     handle: Field<*mut ()>,
     /// The pool's use, in pages, at which to look for threads that hoard.
     crowded_at: Field<usize>,
+    last_summons: Field<u64>,
     /// Blocks that were found written to after being freed, and are yet to be reported.
     has_damage: Field<bool>,
     damaged: [AtomicPtr<u8>; 8],
@@ -129,6 +130,7 @@ impl Heap {
             readable: Field::default(),
             handle: Field::default(),
             crowded_at: Field::default(),
+            last_summons: Field::default(),
             has_damage: Field::default(),
             damaged: Default::default(),
             watch: Watch::default(),
@@ -243,7 +245,7 @@ unsafe impl Allocator for Heap {
 
     #[inline(always)]
     fn size_of(&self, start: *const u8) -> usize {
-        self.own_bin(start).map_or_else(|| self.size_of_slow(start), bin::Bin::block_size)
+        self.with_own_bin(start, |bin| Some(bin.block_size())).unwrap_or_else(|| self.size_of_slow(start))
     }
 
     fn block_of(&self, address: *const u8) -> Option<NonNull<u8>> {

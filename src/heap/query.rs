@@ -23,27 +23,37 @@ impl Heap {
         Some(span)
     }
 
-    /// Where to free a small block that starts at an address, if it is in one of this thread's spans.
+    /// Runs `then` on the bin for a small block that starts at an address, if it is in one of this thread's spans.
     #[inline(always)]
-    pub(super) fn own_bin(&self, start: *const u8) -> Option<&Bin> {
-        self.bin_map.bin_of(start.addr(), self.key_of(os::thread_id()))
+    pub(super) fn with_own_bin<T>(
+        &self,
+        start: *const u8,
+        then: impl FnOnce(&Bin) -> Option<T>,
+    ) -> Option<T> {
+        self.bin_map.with_bin(start.addr(), || self.key_of(os::thread_id()), then)
     }
 
     /// A quick test that most of this thread's small blocks pass, and nothing that is not this heap's.
     #[inline(always)]
     pub fn plainly_owns(&self, start: *const u8) -> bool {
-        self.own_bin(start).is_some()
+        self.with_own_bin(start, |_| Some(())).is_some()
     }
 
-    /// [`Heap::own_bin`] and the block, if that is plainly live.
+    /// As [`Heap::with_own_bin`], if the block is plainly live.
     ///
     /// # Safety
     /// If a block starts there, no other thread uses it.
     #[inline(always)]
-    pub(super) unsafe fn own_live_block(&self, start: *mut u8) -> Option<(&Bin, Block)> {
-        // SAFETY: it is a block's start, and the caller's to use.
-        let (bin, block) = (self.own_bin(start)?, unsafe { Block::new(start) });
-        block.marked_link().is_none().then_some((bin, block))
+    pub(super) unsafe fn with_own_block<T>(
+        &self,
+        start: *mut u8,
+        then: impl FnOnce(&Bin, Block) -> Option<T>,
+    ) -> Option<T> {
+        self.with_own_bin(start, |bin| {
+            // SAFETY: it is a block's start, and the caller's to use.
+            let block = unsafe { Block::new(start) };
+            if block.marked_link().is_some() { None } else { then(bin, block) }
+        })
     }
 
     #[inline(always)]
@@ -55,10 +65,10 @@ impl Heap {
     /// The small block of this heap that starts at an address, live or free.
     ///
     /// # Safety
-    /// As for [`Heap::own_live_block`].
+    /// As for [`Heap::with_own_block`].
     #[inline(always)]
     pub(super) unsafe fn small_block_at(&self, start: *mut u8) -> Option<(&'static Span, Block)> {
-        // SAFETY: as in `own_live_block`.
+        // SAFETY: as in `with_own_block`.
         Some((self.small_span_of(start.addr())?, unsafe { Block::new(start) }))
     }
 
@@ -66,7 +76,7 @@ impl Heap {
     /// reported.
     ///
     /// # Safety
-    /// As for [`Heap::own_live_block`].
+    /// As for [`Heap::with_own_block`].
     pub(super) unsafe fn live_block(&self, start: *mut u8) -> Option<(&'static Span, Option<Block>)> {
         let span = self.span_at(start.addr());
         // SAFETY: the contract is the same.

@@ -25,8 +25,8 @@ impl Heap {
     ) -> Option<NonNull<u8>> {
         // SAFETY: the caller gives the block up.
         unsafe {
-            match self.own_live_block(old.as_ptr()) {
-                Some((bin, _)) => self.reallocate_small(old, size, align, bin.block_size()),
+            match self.with_own_block(old.as_ptr(), |bin, _| Some(bin.block_size())) {
+                Some(usable) => self.reallocate_small(old, size, align, usable),
                 None => self.reallocate_slow(old, size, align),
             }
         }

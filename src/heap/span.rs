@@ -17,8 +17,8 @@ use crate::base::sync::{self, Field, Lock, VisitLock};
 #[derive(Clone, Copy)]
 pub struct Grid {
     pub reciprocal: u64,
-    /// The low half of the first block's address.
-    pub start: u32,
+    /// The low half of the first block's address, negated.
+    pub minus_start: u32,
     /// The number of blocks, times the reciprocal's rounding error.
     pub bound: u32,
 }
@@ -30,7 +30,8 @@ impl Grid {
     /// error, while any other offset gives at least the reciprocal. So one comparison makes both tests.
     #[inline(always)]
     pub fn has_block_at(self, address: usize) -> bool {
-        u64::from((address as u32).wrapping_sub(self.start)).wrapping_mul(self.reciprocal) < self.bound.into()
+        u64::from(self.minus_start.wrapping_add(address as u32)).wrapping_mul(self.reciprocal)
+            < self.bound.into()
     }
 }
 
@@ -108,7 +109,7 @@ impl Span {
     pub fn grid(&self) -> Grid {
         Grid {
             reciprocal: self.reciprocal.get(),
-            start: self.start.get().addr() as u32,
+            minus_start: self.start.get().addr().wrapping_neg() as u32,
             bound: self.bound.get(),
         }
     }

@@ -5,7 +5,7 @@ use super::thread::Habit;
 
 /// A local bin's usual room is this many bytes' worth, within these numbers of blocks.
 const BIN_BYTES: usize = 512 << 10;
-const BIN_BLOCKS: (usize, usize) = (8, 256);
+const BIN_BLOCKS: (usize, usize) = (16, 256);
 /// It may grow this far, to hold waves of frees that recur.
 const GROWN_BYTES: usize = 1 << 20;
 const MOST_DOUBLINGS: u8 = 5;
@@ -18,9 +18,15 @@ const BATCH_BLOCKS: (usize, usize) = (2, 128);
 const FIRST_CARVING: usize = 2 << 10;
 const CARVING_DOUBLINGS: u8 = 4;
 
+/// No span has more blocks.
+const LONGEST_CHAIN: usize = 1 << 13;
+
 /// Pushes between looks at the clock, for a new bin and for a busy one.
 const FIRST_PUSHES: u16 = 16;
-const MOST_PUSHES: u16 = 1024;
+const MOST_PUSHES: u16 = 4096;
+
+/// A bin that takes longer to use them up is not busy.
+const BUSY_MS: u32 = 17;
 
 /// How many blocks a remote bin gathers before they go back to their spans.
 #[inline]
@@ -44,7 +50,23 @@ impl Habit {
     pub fn overflowed(&mut self, blocks: usize, runs: usize) {
         let is_orderly = runs <= blocks / 4;
         self.doublings = if is_orderly { (self.doublings + 1).min(MOST_DOUBLINGS) } else { 0 };
-        self.is_spilling = true;
+        (self.is_spilling, self.spilled_bytes, self.pushes) = (true, 0, self.pushes.min(FIRST_PUSHES));
+    }
+
+    /// Notes frees that went to a span instead. No bin should try to hold a wave that is too long.
+    pub fn spilled(&mut self, bytes: usize) {
+        self.spilled_bytes = self.spilled_bytes.saturating_add(bytes as u32);
+        if self.spilled_bytes as usize > 2 * GROWN_BYTES {
+            self.doublings = 0;
+        }
+    }
+
+    /// The most blocks for a refill. A span's whole chain costs nothing to take, but must be walked to be given
+    /// back, so a thread first shows that it needs so many.
+    #[inline]
+    pub fn supply(&self, class: Class, most_bytes: usize) -> usize {
+        let wanted = if self.refills < CARVING_DOUBLINGS { self.carving(class) } else { LONGEST_CHAIN };
+        wanted.min(class.shape().blocks_in(most_bytes)).max(1)
     }
 
     #[inline]
@@ -52,15 +74,23 @@ impl Habit {
         class.shape().blocks_in(FIRST_CARVING << self.refills.min(CARVING_DOUBLINGS)).max(1)
     }
 
-    /// How many pushes to allow before the next look at the clock: none if time passes between them.
+    /// Notes that the bin has used up its pushes. It gets more if it was quick about that, and else none.
     #[inline]
-    pub fn pushes_until_visit(&mut self, now: u64) -> usize {
-        self.pushes = match self.last_visit {
-            0 => FIRST_PUSHES,
-            then if then == now as u32 => (4 * self.pushes + 3).min(MOST_PUSHES),
-            _ => self.pushes / 8,
+    pub fn visited(&mut self, now: u64) {
+        self.pushes = match (now as u32).wrapping_sub(self.last_visit) {
+            _ if self.last_visit == 0 => FIRST_PUSHES,
+            0 => (4 * self.pushes + 3).min(MOST_PUSHES),
+            1..BUSY_MS => self.pushes,
+            _ => 0,
         };
         self.last_visit = now as u32;
-        self.pushes.into()
+    }
+
+    /// How many pushes to allow before the next look at the clock and at the bin. A busy bin may overshoot its
+    /// room by that many, as looking is dear.
+    #[inline]
+    pub fn pushes_until_visit(&self, class: Class, most_bytes: usize) -> usize {
+        let most = class.shape().blocks_in(BIN_BYTES.min(most_bytes)).max(self.room(class, most_bytes));
+        most.min(self.pushes.into())
     }
 }

@@ -16,6 +16,8 @@ use crate::os;
 
 /// A cache whose thread has been in no slow path for this long is claimed. A thread that works is in one often.
 const IDLE_MS: u64 = 400;
+/// After this long it stops being the favourite, and its next free is a slow one.
+const QUIET_MS: u64 = 20;
 const SWEEP_PERIOD_MS: u64 = 200;
 /// One call looks at this many caches at most, and claims this many.
 const MOST_SWEPT: usize = 512;
@@ -34,7 +36,7 @@ impl Heap {
     #[inline(always)]
     pub(super) fn visit<T>(
         &self,
-        cache: &Cache,
+        cache: &'static Cache,
         class: Class,
         work: impl FnOnce(&mut Habit, u64, &mut Pending) -> T,
     ) -> T {
@@ -57,6 +59,9 @@ impl Heap {
             self.note_growth();
         }
         if time_has_passed {
+            if self.caches.favourite().is_none_or(|favourite| now >= favourite.last_visit.get() + QUIET_MS) {
+                self.caches.try_to_favour(cache);
+            }
             self.tick(now);
         }
         self.report_damage();
@@ -112,6 +117,22 @@ impl Heap {
             sweep(now);
         }
         self.source.pool().tick(now);
+        if now >= self.last_summons.get() + QUIET_MS {
+            self.summon_quiet_threads(now);
+        }
+    }
+
+    /// A thread that was busy may have thousands of frees left before its next slow path. If it has gone quiet,
+    /// or this one is about to, its few calls must still see to the upkeep.
+    #[cold]
+    fn summon_quiet_threads(&self, now: u64) {
+        self.last_summons.set(now);
+        let is_quiet = |cache: &&Cache| {
+            now >= cache.last_visit.get() + QUIET_MS || cache.links.thread.get() == os::thread_id()
+        };
+        for cache in self.caches.iter().take(MOST_SWEPT).filter(is_quiet) {
+            cache.bins().for_each(|(_, _, bin)| bin.refuse_pushes());
+        }
     }
 
     /// Remembers a free block that was written to, since no report can be made under a lock.

@@ -19,8 +19,16 @@ const CREDIT: (usize, usize) = (8 << 20, 32 << 20);
 
 #[derive(Default)]
 pub struct Evidence {
-    sample: Option<NonNull<u8>>,
+    sample: Option<(&'static Chunk, NonNull<u8>)>,
     credit: usize,
+}
+
+impl Evidence {
+    /// A sample that has been purged in part must not become a huge page.
+    pub fn forget_sample_in(&mut self, span: &Span) {
+        let overlaps = span.base() / HUGE_PAGE * HUGE_PAGE..span.end();
+        self.sample.take_if(|(_, start)| overlaps.contains(&start.addr().get()));
+    }
 }
 
 impl Pool {
@@ -34,8 +42,7 @@ impl Pool {
         if density == Density::Dense {
             return wanted;
         }
-        let sample = self.state().evidence.sample.take();
-        let verdict = sample.map(|sample| os::is_mostly_resident(sample, HUGE_PAGE));
+        let verdict = self.judge_sample();
         let mut state = self.state();
         let earned = (state.used_pages * PAGE).clamp(CREDIT.0, CREDIT.1);
         let evidence = &mut state.evidence;
@@ -44,10 +51,23 @@ impl Pool {
         if evidence.credit > 0 {
             return wanted;
         }
-        evidence.sample = NonNull::new(span.start.get().with_addr(wanted.start));
+        evidence.sample =
+            NonNull::new(span.start.get().with_addr(wanted.start)).map(|start| (Chunk::of(span), start));
         drop(state);
         self.advise(Chunk::of(span), wanted.start..wanted.start + HUGE_PAGE, false);
         if credit > 0 { wanted.start + HUGE_PAGE..wanted.end } else { 0..0 }
+    }
+
+    /// Whether the sample has proved dense, in which case it has served its purpose and becomes a huge page.
+    fn judge_sample(&self) -> Option<bool> {
+        let _no_purge = self.system.try_lock()?;
+        let (chunk, start) = self.state().evidence.sample.take()?;
+        let is_dense = os::is_mostly_resident(start, HUGE_PAGE);
+        if is_dense {
+            self.advise(chunk, start.addr().get()..start.addr().get() + HUGE_PAGE, true);
+            os::collapse_huge_page(start, HUGE_PAGE);
+        }
+        Some(is_dense)
     }
 
     /// Asks for huge pages, or takes that back, for each huge page that a range touches.

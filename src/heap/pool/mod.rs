@@ -32,7 +32,7 @@ pub use purge::TICK_BUDGET;
 use state::{Cut, State};
 
 /// A process that allocates less than this is never given a huge page.
-const SMALL_PAGED: usize = 1 << 20;
+const SMALL_PAGED: usize = 512 << 10;
 /// A block of more than this has a chunk to itself.
 pub const GIANT: usize = 32 << 20;
 /// What stays warm when the last heap has gone.
@@ -50,8 +50,6 @@ pub struct Request {
     pub pages: usize,
     pub align: usize,
     pub density: Density,
-    /// Free pages that would best follow it.
-    pub room: usize,
 }
 
 impl Request {
@@ -177,15 +175,14 @@ impl Pool {
 
     #[inline]
     fn cut(&self, request: &Request, depth: usize) -> Option<Cut> {
-        let &Request { pages, align, room, .. } = request;
+        let &Request { pages, align, .. } = request;
         let mut state = self.stocked()?;
         let extent = if request.is_solitary() && !self.is_region && depth == GLANCE {
             let vacant = |chunk: &Chunk| chunk.is_solitary && chunk.free_at_end() == chunk.pages.get();
             let tails = state.chunks().filter(|chunk| vacant(chunk)).filter_map(Chunk::tail);
             tails.filter(|tail| tail.pages.get() as usize >= pages).max_by_key(|tail| tail.dirty_pages.get())
         } else {
-            let roomy = (room > 0).then(|| state.warm.find(pages + room, align, depth)).flatten();
-            roomy.or_else(|| state.find(pages, align, depth))
+            state.find(pages, align, depth)
         }?;
         let cut = state.take_from(extent, pages, align);
         self.note_dirty(&state);
@@ -210,6 +207,9 @@ impl Pool {
     /// Commits pages that were just cut, or frees them again if that fails.
     #[inline]
     fn make_usable(&self, cut: &Cut, density: Density) -> Option<()> {
+        if density == Density::Sparse {
+            self.advise(Chunk::of(cut.span), cut.span.base()..cut.span.end(), false);
+        }
         let fresh_pages = cut.span.pages.get() as usize - cut.dirty_pages;
         if fresh_pages == 0 { Some(()) } else { self.commit(cut.span, fresh_pages, density) }
     }

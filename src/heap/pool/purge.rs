@@ -1,8 +1,12 @@
 //! Giving free pages back to the system, and keeping those that must stay readable.
 
+use core::iter;
+use core::ops::Range;
+
 use super::Pool;
 use super::bitmap::Fact;
 use super::chunk::Chunk;
+use super::extents::GLANCE;
 use super::retention::FLOOR;
 use crate::heap::area::HUGE_PAGE;
 use crate::heap::page_map::PAGE;
@@ -87,20 +91,36 @@ impl Pool {
         let mut state = self.stocked()?;
         let extent = state.warm.iter().next()?;
         let chunk = Chunk::of(extent);
-        let run =
-            chunk.bitmaps.borrow().of(Fact::Dirty).last_run(chunk.pages_of(extent), most + LEAST_SURPLUS)?;
-        // A long run is cut between two huge pages, so that the one that stays is not split.
-        let boundary = (chunk.page(run.end.saturating_sub(most)).addr().get() / HUGE_PAGE) * HUGE_PAGE;
-        let run = run.start.max(chunk.pages_at(boundary..chunk.end()).start)..run.end;
+        let run = Self::run_to_purge(chunk, chunk.pages_of(extent), most)?;
         let span = state.cut(extent, run.clone()).span;
         drop(state);
         self.purge_span(span);
         Some(run.len())
     }
 
+    /// About `most` of the last dirty pages in a range. Whole huge pages go first, since one that is split is
+    /// slow to use again.
+    fn run_to_purge(chunk: &Chunk, mut pages: Range<usize>, most: usize) -> Option<Range<usize>> {
+        let bitmaps = chunk.bitmaps.borrow();
+        let runs = iter::from_fn(|| {
+            let run = bitmaps.of(Fact::Dirty).last_run(pages.clone(), most + 2 * LEAST_SURPLUS)?;
+            pages.end = run.start;
+            Some(run)
+        });
+        let mut runs = runs.take(GLANCE).peekable();
+        let last = runs.peek()?.clone();
+        let mut whole = runs.map(|run| {
+            let [start, end] = [run.start, run.end].map(|page| chunk.page(page).addr().get());
+            chunk.pages_at(start.next_multiple_of(HUGE_PAGE)..(end / HUGE_PAGE * HUGE_PAGE).max(start))
+        });
+        let run = whole.find(|run| !run.is_empty()).unwrap_or(last);
+        Some(run.start.max(run.end.saturating_sub(most.next_multiple_of(LEAST_SURPLUS)))..run.end)
+    }
+
     /// Purges and frees a span that nothing else uses. The caller holds the system lock.
     pub(super) fn purge_span(&self, span: &'static Span) {
         let chunk = Chunk::of(span);
+        self.state().evidence.forget_sample_in(span);
         // Otherwise the kernel would fill the hole again.
         self.advise(chunk, span.base()..span.end(), false);
         let mut rest = chunk.pages_of(span);

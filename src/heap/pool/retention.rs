@@ -8,9 +8,11 @@ use crate::heap::page_map::PAGE;
 
 /// Free memory that is not worth giving back unasked.
 pub const FLOOR: usize = (4 << 20) / PAGE;
-/// Kept besides as much as is in use: at first, and at most.
-const FIRST_ALLOWANCE: usize = (32 << 20) / PAGE;
+/// Kept besides one and a half times what is in use: at first, and at most.
+const FIRST_ALLOWANCE: usize = (64 << 20) / PAGE;
 const LARGEST_ALLOWANCE: usize = (192 << 20) / PAGE;
+/// A page that was purged and then needed earns this many, so that a loop pays for the lesson once.
+const REGRET: usize = 4;
 const PERIOD_MS: u64 = 600;
 
 #[derive(Default)]
@@ -29,7 +31,7 @@ pub struct Retention {
 impl Retention {
     #[inline]
     pub fn surplus(&self, dirty: usize, used: usize) -> usize {
-        dirty.saturating_sub(used + FIRST_ALLOWANCE + self.earned)
+        dirty.saturating_sub(used + used / 2 + FIRST_ALLOWANCE + self.earned)
     }
 
     pub fn purged_surplus(&mut self, pages: usize) {
@@ -41,7 +43,7 @@ impl Retention {
         for purged in &mut self.regrettable {
             let regretted = pages.min(*purged);
             (*purged, pages) = (*purged - regretted, pages - regretted);
-            self.earned = (self.earned + regretted).min(LARGEST_ALLOWANCE - FIRST_ALLOWANCE);
+            self.earned = (self.earned + REGRET * regretted).min(LARGEST_ALLOWANCE - FIRST_ALLOWANCE);
         }
     }
 
@@ -90,7 +92,7 @@ mod tests {
 
     #[test]
     fn coming_back_for_purged_pages_raises_the_allowance_up_to_a_limit() {
-        for (peak, kept) in [(2 * FIRST_ALLOWANCE, 2 * FIRST_ALLOWANCE), (1 << 20, LARGEST_ALLOWANCE)] {
+        for (peak, kept) in [(FIRST_ALLOWANCE + 100, FIRST_ALLOWANCE + 100), (1 << 20, LARGEST_ALLOWANCE)] {
             let mut retention = Retention::default();
             retention.faulted(peak);
             let surplus = retention.surplus(peak, 0);

@@ -33,6 +33,7 @@ pub struct Habit {
     pub pushes: u16,
     /// Whether the bin has overflowed since its last refill.
     pub is_spilling: bool,
+    pub spilled_bytes: u32,
 }
 
 /// On a line of their own, since other threads read them on the way to their own caches.
@@ -55,14 +56,14 @@ pub struct Links {
 #[derive(Default)]
 #[repr(C)]
 pub struct Cache {
-    pub links: Links,
     pub(in crate::heap) bins: [PerClass<Bin>; 2],
+    pub links: Links,
     /// Held by its thread in any slow path, and by whoever claims it. It also guards the next three fields.
     pub habits: Lock<PerClass<Habit>>,
     /// The bins whose contents count. Any other is shut.
     pub(in crate::heap) in_use: [Field<Classes>; 2],
-    /// How many more ownerless spans it may take over by freeing into them. Only allocating earns any.
-    pub adoptions: PerClass<Field<u8>>,
+    /// Whether its thread has allocated.
+    pub allocates: Field<bool>,
     /// Stands for its thread and its heap in the bin map.
     pub key: Field<usize>,
     /// When its thread was last in a slow path, and when it last emptied its bins.
@@ -84,7 +85,7 @@ impl Cache {
     /// For the next thread.
     pub fn forget_habits(&self) {
         *self.habits.lock() = PerClass::default();
-        Class::all().for_each(|class| self.adoptions[class].set(0));
+        self.allocates.set(false);
     }
 
     #[inline(always)]

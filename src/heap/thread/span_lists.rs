@@ -233,7 +233,7 @@ impl Locked<'_> {
     }
 
     /// Up to `most` blocks of a span with room, for its owner. If none has come back, it carves up to `fresh`.
-    /// Also returns a block that was found to be damaged, in which case the span has lost the rest.
+    /// Also returns a block that was found to be damaged, in which case the span has lost its free blocks.
     #[inline]
     pub fn supply(
         &mut self,
@@ -256,13 +256,14 @@ impl Locked<'_> {
             if free.count <= most {
                 return (free, None);
             }
-            let mut chain = Chain::EMPTY;
-            core::iter::from_fn(|| free.pop()).take(most).for_each(|block| chain.push(block));
-            if chain.count < most {
-                return (chain, free.damaged_block());
+            let first = free.first;
+            match core::iter::from_fn(|| free.pop()).nth(most - 1) {
+                Some(last) => {
+                    span.set_free(free);
+                    (Run { chain: Chain { first, count: most }, last }.before(Chain::EMPTY), None)
+                }
+                None => (Chain::EMPTY, free.damaged_block()),
             }
-            span.set_free(free);
-            (chain, None)
         });
         self.lists.lent += Amount::of(chain.count, span.block_size.get());
         (chain, damaged)

@@ -4,6 +4,7 @@
 //! costs the same for any number of heaps. A cache is known by that id alone, so if a thread ends unnoticed,
 //! the next to get its id takes its place.
 
+use core::hint::cold_path;
 use core::ptr::{self, NonNull};
 use core::{iter, slice};
 
@@ -27,6 +28,9 @@ pub fn hash(thread: usize) -> usize {
 /// then ask again under the lock.
 #[repr(C)]
 pub struct Table {
+    /// One thread, or 0, and its cache, which it finds without hashing. Most heaps have one main user.
+    favourite_thread: Field<usize>,
+    favourite: Field<*mut Cache>,
     /// One less than the number of buckets. It is raised only after `buckets` has changed.
     mask: Field<usize>,
     /// At first `first_buckets`.
@@ -53,6 +57,8 @@ impl Default for Table {
     #[inline(always)]
     fn default() -> Self {
         Self {
+            favourite_thread: Field::default(),
+            favourite: Field::default(),
             mask: Field::default(),
             buckets: Field::default(),
             newest: Field::default(),
@@ -76,10 +82,33 @@ impl Table {
         unsafe { &*self.buckets.acquire().add(index) }
     }
 
-    /// The calling thread's cache, unless an older thread's comes first in its bucket.
+    /// The calling thread's cache, if it is the favourite or the first in its bucket.
     #[inline(always)]
-    pub fn first_of(&self, thread: usize) -> Option<&'static Cache> {
-        self.bucket(thread).acquire().filter(|cache| cache.links.thread.get() == thread)
+    pub fn quickly<T>(&self, thread: usize, then: impl Fn(&Cache) -> Option<T>) -> Option<T> {
+        // The thread is cleared before another's cache is stored, so the cache is read first.
+        let favourite = self.favourite.acquire();
+        if self.favourite_thread.get() != thread {
+            cold_path();
+            return then(self.bucket(thread).acquire().filter(|cache| cache.links.thread.get() == thread)?);
+        }
+        // SAFETY: this thread stored its id itself, after its cache.
+        then(unsafe { &*favourite })
+    }
+
+    pub fn favourite(&self) -> Option<&'static Cache> {
+        // SAFETY: it is null or a cache, which never leaves its heap.
+        unsafe { self.favourite.acquire().as_ref() }.filter(|_| self.favourite_thread.get() != 0)
+    }
+
+    /// Makes the calling thread the favourite, unless the table is busy.
+    pub fn try_to_favour(&self, cache: &'static Cache) {
+        self.members.try_lock().inspect(|members| self.favour(members, cache));
+    }
+
+    fn favour(&self, _locked: &Members, cache: &'static Cache) {
+        self.favourite_thread.set(0);
+        self.favourite.publish(ptr::from_ref(cache).cast_mut()); // pairs with `quickly`
+        self.favourite_thread.set(cache.links.thread.get());
     }
 
     #[inline]
@@ -91,6 +120,7 @@ impl Table {
     pub fn of(&self, thread: usize) -> Option<&'static Cache> {
         let mut cache = self.bucket(thread).acquire()?;
         while cache.links.thread.get() != thread {
+            cold_path();
             cache = cache.links.next_in_bucket.acquire()?;
         }
         Some(cache)
@@ -132,10 +162,13 @@ impl Table {
         }
         cache.links.thread.set(thread);
         self.link(cache);
+        if self.favourite().is_none() {
+            self.favour(members, cache);
+        }
         Some(cache)
     }
 
-    /// At the end of its bucket, so that older threads stay on the fast path.
+    /// At the end of its bucket, so that a new thread never slows an older one.
     fn link(&self, cache: &'static Cache) {
         let bucket = self.bucket(cache.links.thread.get());
         cache.links.next_in_bucket.set(None);
@@ -148,6 +181,9 @@ impl Table {
             iter::once(bucket).chain(Self::chain(bucket).map(|cache| &cache.links.next_in_bucket));
         let link = links.find(|link| link.get().is_some_and(|next| ptr::eq(next, cache)));
         link.inspect(|link| link.publish(cache.links.next_in_bucket.get()));
+        if self.favourite_thread.get() == cache.links.thread.get() {
+            self.favourite_thread.set(0);
+        }
         cache.links.thread.set(0);
         cache.links.next_spare.set(members.spare.replace(cache));
         members.threads -= 1;

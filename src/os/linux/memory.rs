@@ -125,6 +125,13 @@ pub fn advise_huge_pages(start: NonNull<u8>, size: usize, wanted: bool) {
     quietly(|| unsafe { libc::madvise(start.as_ptr().cast(), size, advice) });
 }
 
+/// Turns small pages that are in use into huge ones now, on a kernel that can.
+pub fn collapse_huge_page(start: NonNull<u8>, size: usize) {
+    const MADV_COLLAPSE: core::ffi::c_int = 25;
+    // SAFETY: this advice changes no contents.
+    quietly(|| unsafe { libc::madvise(start.as_ptr().cast(), size, MADV_COLLAPSE) });
+}
+
 /// Whether at least half of a range is in physical memory. It need not be mapped.
 pub fn is_mostly_resident(start: NonNull<u8>, size: usize) -> bool {
     const STEP: usize = 512 * SYSTEM_PAGE;

@@ -84,6 +84,8 @@ pub unsafe fn release_units(start: NonNull<u8>, size: usize) {
 /// Large pages need a privilege, and can never be given back in part.
 pub fn advise_huge_pages(_start: NonNull<u8>, _size: usize, _wanted: bool) {}
 
+pub fn collapse_huge_page(_start: NonNull<u8>, _size: usize) {}
+
 pub fn is_mostly_resident(_start: NonNull<u8>, _size: usize) -> bool {
     false
 }
