@@ -142,6 +142,8 @@ scenarios! {
 
     a_write_after_free_is_reported: BOTH, None;
     a_write_after_free_leaves_the_heap_sound: BOTH, None;
+    writes_after_free_lose_little_memory: BOTH, None;
+    a_block_that_has_just_grown_stays_for_one_more_byte: BOTH, None;
     a_game_can_read_4_kib_past_each_block: BOTH, None;
 
     trim_while_the_allocating_thread_sleeps: BOTH, None;

@@ -221,6 +221,7 @@ impl Model {
         self.claim();
         let used: Vec<_> = SHADOW.with_borrow(|shadow| shadow.is_live.keys().copied().collect());
         assert!(used.into_iter().all(|start| !self.0.owns(Block(start).start())), "a span was stranded");
+        self.destroy();
     }
 
     /// No call may be in flight or follow, but threads may be ending.

@@ -56,7 +56,7 @@ impl Heap {
     }
 
     #[inline(always)]
-    pub(super) fn allocate_from(&self, cache: &Cache, class: Class) -> Result<Block, Shortage> {
+    pub(super) fn allocate_from(&self, cache: &'static Cache, class: Class) -> Result<Block, Shortage> {
         self.visit(cache, class, |habit, _, pending| self.refill(cache, class, habit, pending))
     }
 
@@ -72,7 +72,7 @@ impl Heap {
         let (room, is_frugal) = (habit.room(class, self.budget.bin_bytes()), self.budget.is_frugal());
         let mut chain = cache.take(Side::Local, class);
         let block = loop {
-            match chain.pop() {
+            match self.pop(&mut chain, class) {
                 Some(block) => break block,
                 None => self.abandon(chain, class, pending),
             }
@@ -125,8 +125,13 @@ impl Heap {
     ) -> Result<Chain, Shortage> {
         let paid = self.budget.charge(class.size(), most)?;
         let supplied = self.span_with_room(cache, class, pending).map(|(mut lists, span)| {
-            let (chain, damaged) = lists.supply(span, cache.owner(class), (paid, fresh), pending);
-            damaged.inspect(|&block| self.note_damage(block));
+            let chain = lists.supply(
+                span,
+                cache.owner(class),
+                (paid, fresh),
+                |chain| self.pop(chain, class),
+                pending,
+            );
             cache.drawn.update(|bytes| bytes + chain.count * class.size());
             chain
         });

@@ -53,11 +53,12 @@ impl Bin {
 
     #[inline(always)]
     pub fn push(&self, block: Block) -> bool {
-        // A forked child must not see the block before its link.
-        self.counted(&self.pushes, &self.push_limit, || {
-            Some(self.head.publish(block.link_to(self.head.get())))
-        })
-        .is_some()
+        let link = || {
+            // A forked child must not see the block before its link.
+            self.head.publish(block.link_to(self.head.get()));
+            Some(())
+        };
+        self.counted(&self.pushes, &self.push_limit, link).is_some()
     }
 
     /// `None` if it is shut or empty, or if its first block was written to.
@@ -86,7 +87,7 @@ impl Bin {
     #[inline]
     pub fn allow_pops(&self, more: usize) -> u32 {
         let last = (self.pops() as usize).saturating_add(more).min((u32::MAX / STEP) as usize) as u32;
-        self.pop_limit.set(if more == 0 { 0 } else { last * STEP });
+        self.pop_limit.set(if more == 0 { 0 } else { last * STEP + 1 });
         last
     }
 

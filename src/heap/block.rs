@@ -56,6 +56,18 @@ impl Block {
         (link < ADDRESS_LIMIT).then_some(link)
     }
 
+    /// The address that its first word links to, which may be anything.
+    pub fn link(self) -> usize {
+        // SAFETY: as in `marked_link`.
+        unsafe { (*self.0.as_ptr()).next }.address()
+    }
+
+    /// # Safety
+    /// The address is that of the link which followed this block in its chain.
+    pub unsafe fn restore_link(self, address: usize) {
+        self.link_to(Link(ptr::with_exposed_provenance_mut(address)));
+    }
+
     /// Marks it as free, and puts it in front of a chain.
     #[inline(always)]
     pub fn link_to(self, next: Link) -> Link {
@@ -168,9 +180,9 @@ impl Chain {
         core::iter::from_fn(move || self.pop())
     }
 
-    /// Once `pop` has failed: the block that was written to, if that is why.
-    pub fn damaged_block(&self) -> Option<NonNull<u8>> {
-        NonNull::new(self.first.0.cast()).filter(|_| self.count > 0 && !ptr::eq(self.first.0, Link::END.0))
+    /// Its first block, whether or not that was written to.
+    pub fn first_block(&self) -> Option<Block> {
+        NonNull::new(self.first.0).filter(|_| self.count > 0 && self.first != Link::END).map(Block)
     }
 }
 

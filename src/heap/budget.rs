@@ -17,6 +17,8 @@ const BIN_SHARE: usize = 64;
 pub enum Shortage {
     Capacity,
     Memory,
+    /// The system would refuse it even if it had all the pool's memory back.
+    Hopeless,
 }
 
 pub struct Budget {

@@ -32,11 +32,25 @@ pub enum Patience {
 
 /// Caches whose locks are held, and whose bins are shut.
 #[derive(Clone, Copy)]
-pub struct Stopped(Option<&'static Cache>);
+pub struct Stopped {
+    first: Option<&'static Cache>,
+    deadline: u64,
+}
 
 impl Stopped {
     pub fn iter(self) -> impl Iterator<Item = &'static Cache> {
-        iter::successors(self.0, |cache| cache.links.next_stopped.get())
+        iter::successors(self.first, |cache| cache.links.next_stopped.get())
+    }
+
+    /// Whether one of their bins can be taken, after waiting for its last call as long as was allowed.
+    pub fn has_settled(self, bin: &Bin) -> bool {
+        while !bin.is_at_rest() {
+            if os::milliseconds() >= self.deadline || os::other_threads_are_dead() {
+                return false;
+            }
+            sync::pause();
+        }
+        true
     }
 }
 
@@ -49,7 +63,7 @@ impl Heap {
         }
     }
 
-    /// Runs `work` while no call is under way on some caches, but for a bin that is not at rest.
+    /// Runs `work` while no call can begin on some caches.
     pub(super) fn while_stopped<T>(
         &self,
         caches: impl Iterator<Item = &'static Cache>,
@@ -59,23 +73,18 @@ impl Heap {
         let _members = self.caches.lock();
         // In a fork handler, all that matters is frozen already, and must stay so.
         let must_freeze = !self.caches.raw_lock().is_frozen_here();
-        let (mut stopped, mut needs_fence) = (Stopped(None), false);
+        let (mut stopped, mut needs_fence) = (None, false);
         for cache in caches {
             must_freeze.then(|| cache.habits.raw().freeze());
-            cache.links.next_stopped.set(stopped.0.replace(cache));
+            cache.links.next_stopped.set(stopped.replace(cache));
             self.for_each_bin(cache, Bin::shut);
             needs_fence |= cache.has_bins() && cache.links.thread.get() != os::thread_id();
         }
         if needs_fence {
             sync::heavy_fence();
-            let deadline = os::milliseconds() + if patience == Patience::Wait { PATIENCE_MS } else { 0 };
-            let wait = |bin: &Bin| {
-                while !bin.is_at_rest() && os::milliseconds() < deadline && !os::other_threads_are_dead() {
-                    sync::pause();
-                }
-            };
-            stopped.iter().for_each(|cache| self.for_each_bin(cache, wait));
         }
+        let deadline = if patience == Patience::Wait { os::milliseconds() + PATIENCE_MS } else { 0 };
+        let stopped = Stopped { first: stopped, deadline };
         let result = work(stopped);
         stopped.iter().filter(|_| must_freeze).for_each(|cache| cache.habits.raw().thaw());
         result
@@ -104,9 +113,9 @@ impl Heap {
         if sync::is_damaged() {
             return 0;
         }
-        stopped.iter().for_each(|cache| self.empty_bins(cache, &mut pending));
+        stopped.iter().for_each(|cache| self.empty_bins(cache, |bin| stopped.has_settled(bin), &mut pending));
         for cache in stopped.iter() {
-            self.close_span_bins(cache, &mut pending);
+            self.close_span_bins(cache, stopped, &mut pending);
             if reach >= Reach::SpareSpans && !cache.is_sampler() {
                 self.orphan_spans(cache, reach, &mut pending);
             }
@@ -116,16 +125,16 @@ impl Heap {
     }
 
     /// For a cache that is stopped, or for the caller's own under its lock.
-    pub(super) fn empty_bins(&self, cache: &Cache, pending: &mut Pending) {
-        for (side, class, _) in cache.bins().filter(|(_, _, bin)| bin.is_at_rest()) {
+    pub(super) fn empty_bins(&self, cache: &Cache, may_take: impl Fn(&Bin) -> bool, pending: &mut Pending) {
+        for (side, class, _) in cache.bins().filter(|(_, _, bin)| may_take(bin)) {
             self.return_chain(cache.take(side, class), class, pending);
         }
     }
 
-    fn close_span_bins(&self, cache: &Cache, pending: &mut Pending) {
+    fn close_span_bins(&self, cache: &Cache, stopped: Stopped, pending: &mut Pending) {
         let mut lists = self.lock(&cache.spans);
         for class in lists.classes() {
-            for (span, _) in lists.with_bins(class).filter(|(_, bin)| bin.is_at_rest()) {
+            for (span, _) in lists.with_bins(class).filter(|(_, bin)| stopped.has_settled(bin)) {
                 lists.close_bin(span, cache.owner(class), pending);
                 if span.blocks_out() == 0 {
                     lists.release(span, pending);
@@ -160,6 +169,7 @@ impl Heap {
         loop {
             match attempt() {
                 Ok(result) => return Some(result),
+                Err(Shortage::Hopeless) => return None,
                 Err(shortage) if !core::mem::replace(&mut relieved[shortage as usize], true) => {
                     self.relieve(shortage)
                 }

@@ -94,7 +94,7 @@ impl Heap {
     }
 
     #[inline(always)]
-    pub(super) fn free_to(&self, cache: &Cache, span: &'static Span, block: Block) {
+    pub(super) fn free_to(&self, cache: &'static Cache, span: &'static Span, block: Block) {
         let class = span.class.get();
         self.visit(cache, class, |habit, now, pending| {
             if self.may_adopt(cache, span) {
@@ -159,7 +159,7 @@ impl Heap {
         // Scattered blocks are first sorted by span, as each return takes a lock and a cache miss.
         let mut sorted: [Option<(&'static Span, Run)>; SORTED_SPANS] = [None; _];
         let (mut lists, mut runs) = (None, 0);
-        while let Some((span, run)) = self.next_run(&mut chain) {
+        while let Some((span, run)) = self.next_run(&mut chain, class) {
             let place = &mut sorted[ptr::from_ref(span).addr() / size_of::<Span>() % SORTED_SPANS];
             match place {
                 Some((same, earlier)) if ptr::eq(*same, span) => earlier.chain = run.before(earlier.chain),
@@ -177,10 +177,10 @@ impl Heap {
 
     /// Takes the blocks at the front of a chain that are in one span.
     #[inline(always)]
-    fn next_run(&self, chain: &mut Chain) -> Option<(&'static Span, Run)> {
+    fn next_run(&self, chain: &mut Chain, class: Class) -> Option<(&'static Span, Run)> {
         let span = page_map::get(chain.first.address()).filter(|span| span.heap.get() == self.identity())?;
         let (whole, pages) = (*chain, span.base()..span.end());
-        let mut last = (!sync::is_damaged()).then(|| chain.pop())??;
+        let mut last = (!sync::is_damaged()).then(|| self.pop(chain, class))??;
         while pages.contains(&chain.first.address())
             && let Some(next) = chain.pop()
         {
@@ -204,16 +204,6 @@ impl Heap {
             }
             // SAFETY: a span of this heap is in lists that last as long as the heap.
             *lists = Some(self.lock(unsafe { &*span.lists.acquire().cast::<SpanLists>() }));
-        }
-    }
-
-    /// Gives up on what is left of a bin's chain, which is nothing unless a block was written to.
-    #[inline(always)]
-    pub(super) fn abandon(&self, chain: Chain, class: Class, pending: &mut Pending) {
-        if chain.count > 0 {
-            core::hint::cold_path();
-            chain.damaged_block().filter(|_| !sync::is_damaged()).inspect(|&block| self.note_damage(block));
-            self.lock(&self.orphans).write_off(chain.count, class.size(), pending);
         }
     }
 }

@@ -71,9 +71,11 @@ impl Heap {
         let (span, unzeroed) = self.persevere(|| {
             self.budget.charge(size, 1)?;
             let taken = (held > 0).then(|| take(size + held)).flatten().or_else(|| take(size));
-            taken.ok_or(Shortage::Memory).inspect_err(|_| self.budget.refund(size))
+            let shortage =
+                || if self.source.pool().is_hopeless(size) { Shortage::Hopeless } else { Shortage::Memory };
+            taken.ok_or_else(shortage).inspect_err(|_| self.budget.refund(size))
         })?;
-        if purpose == Purpose::Zeroed && unzeroed > 0 {
+        if purpose == Purpose::Zeroed {
             self.source.pool().zero(span, unzeroed);
         }
         span.lists.set(core::ptr::null_mut());
@@ -95,6 +97,8 @@ impl Heap {
         large.live += Amount::of(1, size);
         let total = large.live.bytes;
         drop(large);
+        // In case the heap became readable while the block was in no list.
+        self.guard(span);
         self.note_large_bytes(total);
         self.note_growth();
     }

@@ -55,9 +55,9 @@ impl Heap {
             self.end_watch();
         }
         let (pool, leaked, mut pending) = (self.source.pool(), self.live(), Pending::default());
+        let is_simple = leaked.blocks == 0 && self.caches.iter().nth(1).is_none();
         let may_pool = |cache| {
-            leaked.blocks == 0
-                && self.caches.iter().nth(1).is_none()
+            is_simple
                 && self.live_in(cache) == Amount::default()
                 && self.lock(&self.orphans).spans().next().is_none()
         };

@@ -12,6 +12,7 @@ mod cache_pool;
 #[cfg(feature = "harness")]
 mod check;
 mod claim;
+mod damage;
 mod free;
 mod large;
 mod layout;
@@ -70,6 +71,9 @@ pub use watch::{Observer, ProfileOptions, finish_journal, start_journal};
 
 /// Its lock keeps a heap from being destroyed while a thread that is not its caller is at work on it.
 static REGISTRY: Lock<Registry> = Lock::new(Registry::new());
+
+/// From this size, a zeroed block has pages of its own, which need not be touched to be cleared.
+const LAZILY_ZEROED: usize = 64 << 10;
 
 /// What the fast paths read comes first.
 #[repr(C)]
@@ -224,7 +228,7 @@ unsafe impl Allocator for Heap {
 
     #[inline]
     fn allocate_zeroed(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        match class_for(size, align) {
+        match class_for(size, align).filter(|_| size < LAZILY_ZEROED) {
             // SAFETY: the block is new, and at least `size` long.
             Some(_) => self.allocate(size, align).inspect(|block| unsafe { block.write_bytes(0, size) }),
             None => self.allocate_large_for(Purpose::Zeroed, size, align),

@@ -4,6 +4,7 @@ use core::{iter, ptr};
 
 use super::bin::Bin;
 use super::block::{Block, Link};
+use super::class::Class;
 use super::span::Span;
 use super::{Heap, page_map};
 use crate::allocator::Allocator;
@@ -98,20 +99,24 @@ impl Heap {
         None
     }
 
+    pub(super) fn could_link_to(&self, address: usize, class: Class) -> bool {
+        address == Link::END.address()
+            || self.small_span_of(address).is_some_and(|span| span.class.get() == class)
+    }
+
     /// A mark is only a suspicion, since a live block may hold any bytes. The proof is to send every free block
     /// back to its span, and look there.
     fn is_free(&self, span: &Span, block: Block) -> bool {
         let class = span.class.get();
-        let is_possible = |link| {
-            link == Link::END.address()
-                || self.small_span_of(link).is_some_and(|other| other.class.get() == class)
+        // Another thread that is moving a free block may have given up the one that it linked to.
+        let is_suspect = |link| {
+            self.could_link_to(link, class) || block.marked_link() != Some(link) || span.heap.get().is_null()
         };
-        block.marked_link().is_some_and(is_possible)
+        block.marked_link().is_some_and(is_suspect)
             && self.with_all_returned(|| {
                 let Some(span) = self.small_span_of(block.address()) else { return true };
                 let mut free = span.free();
-                iter::from_fn(|| free.pop()).any(|free| free == block)
-                    || free.damaged_block() == Some(block.start())
+                iter::from_fn(|| self.pop(&mut free, class)).any(|free| free == block)
                     || self.is_known_damaged(block.start())
             })
     }

@@ -3,14 +3,16 @@
 use core::ptr::NonNull;
 
 use super::large::Purpose;
+use super::pool::{GIANT, Pool};
 use super::span::Span;
 use super::{Heap, class, class_for};
 use crate::allocator::{Align, Allocator};
 
-/// Whether a small block is large enough for a size, and not so large that moving would be worth it.
+/// Whether a small block is large enough for a size, and not so large that moving would be worth it. What
+/// `copy` has just chosen for a growing block always suits.
 #[inline(always)]
 fn suits(usable: usize, size: usize) -> bool {
-    size <= usable && usable <= 2 * size + 128
+    size <= usable && usable <= 2 * size + size / 2 + 160
 }
 
 impl Heap {
@@ -60,10 +62,10 @@ impl Heap {
         align: Align,
         usable: usize,
     ) -> Option<NonNull<u8>> {
-        // SAFETY: the contract is the same.
         if suits(usable, size) && align.fits(old) {
             Some(old)
         } else {
+            // SAFETY: the contract is the same.
             unsafe { self.move_small(old, size, align, usable) }
         }
     }
@@ -96,7 +98,8 @@ impl Heap {
             (align.fits(old) && (self.resize_large(span, size).is_some() || size <= usable)).then_some(old)
         };
         let moved = || self.copy(old, usable, size, align).inspect(|_| self.free_large(span));
-        let becomes_small = size <= class::LARGEST / 4 && class_for(size, align).is_some();
+        let becomes_small = size <= class::LARGEST / 4 && class_for(size, align).is_some()
+            || size <= GIANT / 4 && Pool::is_solitary(span);
         // A move that fails has emptied the bins, which may have made room.
         (!becomes_small).then(in_place).flatten().or_else(moved).or_else(in_place)
     }

@@ -119,8 +119,10 @@ impl Drop for Source {
 }
 
 pub fn visit_locks(visit: VisitLock) {
+    // The pool is read under its lock, whether this is to freeze or to thaw.
+    let frozen_pool = SHARED.raw().is_frozen_here().then(|| *SHARED.lock());
     visit(SHARED.raw());
-    SHARED.lock().inspect(|pool| pool.visit_locks(visit));
+    frozen_pool.unwrap_or_else(|| *SHARED.lock()).inspect(|pool| pool.visit_locks(visit));
 }
 
 /// # Safety

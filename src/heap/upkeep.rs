@@ -1,6 +1,5 @@
 //! The frame round every slow path, and the work that a background thread would do if there were one.
 
-use core::ptr::{self, NonNull};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 use core::{iter, mem};
@@ -11,7 +10,6 @@ use super::page_map::PAGE;
 use super::pool::TICK_BUDGET;
 use super::thread::{Cache, Habit, Pending, Side};
 use super::{Heap, REGISTRY};
-use crate::base::report::{self, VTH_REPORT_WRITE_AFTER_FREE};
 use crate::os;
 
 /// A cache whose thread has been in no slow path for this long is claimed. A thread that works is in one often.
@@ -59,7 +57,12 @@ impl Heap {
             self.note_growth();
         }
         if time_has_passed {
-            if self.caches.favourite().is_none_or(|favourite| now >= favourite.last_visit.get() + QUIET_MS) {
+            if !cache.is_sampler()
+                && self
+                    .caches
+                    .favourite()
+                    .is_none_or(|favourite| now >= favourite.last_visit.get() + QUIET_MS)
+            {
                 self.caches.try_to_favour(cache);
             }
             self.tick(now);
@@ -73,7 +76,7 @@ impl Heap {
         cache.last_visit.set(now);
         if now >= cache.last_flush.get() + FLUSH_PERIOD_MS {
             cache.last_flush.set(now);
-            self.empty_bins(cache, pending);
+            self.empty_bins(cache, |_| true, pending);
             self.crowded_at.update(|pages| pages.min(self.next_crowding()));
         }
     }
@@ -132,38 +135,6 @@ impl Heap {
         };
         for cache in self.caches.iter().take(MOST_SWEPT).filter(is_quiet) {
             cache.bins().for_each(|(_, _, bin)| bin.refuse_pushes());
-        }
-    }
-
-    /// Remembers a free block that was written to, since no report can be made under a lock.
-    #[cold]
-    pub(super) fn note_damage(&self, block: NonNull<u8>) {
-        let note = |slot: &&core::sync::atomic::AtomicPtr<u8>| {
-            slot.compare_exchange(ptr::null_mut(), block.as_ptr(), Relaxed, Relaxed).is_ok()
-        };
-        self.damaged.iter().find(note);
-        self.has_damage.publish(true); // pairs with `report_damage`
-    }
-
-    pub(super) fn is_known_damaged(&self, block: NonNull<u8>) -> bool {
-        self.damaged.iter().any(|slot| slot.load(Relaxed) == block.as_ptr())
-    }
-
-    #[inline(always)]
-    pub(super) fn report_damage(&self) {
-        if self.has_damage.acquire() {
-            core::hint::cold_path();
-            self.report_noted_damage();
-        }
-    }
-
-    #[inline(never)]
-    fn report_noted_damage(&self) {
-        self.has_damage.set(false);
-        for block in self.damaged.iter().filter_map(|slot| NonNull::new(slot.swap(ptr::null_mut(), Relaxed)))
-        {
-            let text = format_args!("{self} found a write after free: the block at {block:p} was changed");
-            report::send(VTH_REPORT_WRITE_AFTER_FREE, block.as_ptr(), text);
         }
     }
 }

@@ -129,3 +129,21 @@ SCENARIO(a_game_can_read_4_kib_past_each_block) {
     }
     heap.destroy();
 }
+
+SCENARIO(writes_after_free_lose_little_memory) {
+    Reports::listen();
+    Heap heap = Heap::in_region(64 * MiB);
+    for (int round = 0; round < 20000; round++) {
+        void *blocks[40];
+        for (void *&block : blocks) block = heap.touched(256);
+        for (void *block : blocks) vth_free(heap.handle, block);
+        *static_cast<void *volatile *>(blocks[39]) = nullptr;
+    }
+    CHECK(Reports::count > 0 && heap.live_blocks() == 0);
+}
+
+SCENARIO(a_block_that_has_just_grown_stays_for_one_more_byte) {
+    Heap heap = Heap::make();
+    void *grown = vth_realloc(heap.handle, heap.touched(1024), 1025);
+    CHECK(vth_realloc(heap.handle, grown, 1026) == grown);
+}

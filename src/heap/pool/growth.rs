@@ -25,7 +25,7 @@ impl Pool {
     pub(super) fn grow(&self, table: &Area, request: &Request) -> Option<&'static Chunk> {
         let needed = request.pages + (request.align - 1) / PAGE * usize::from(!request.is_solitary());
         let chunks = self.state().chunks();
-        let total = chunks.clone().map(|chunk| chunk.pages.get()).sum::<usize>();
+        let total = self.state().reserved_pages();
         let mut candidates = chunks.filter_map(|chunk| {
             let (_state, length) = (self.state(), chunk.pages.get());
             let in_use = length - chunk.free_at_end();

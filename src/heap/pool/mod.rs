@@ -281,21 +281,33 @@ impl Pool {
         Some(())
     }
 
-    /// Clears the first bytes of a span that was just taken. What the last user left mostly untouched, the next
-    /// is unlikely to need, so there the pages are dropped instead of written.
-    pub fn zero(&self, span: &Span, bytes: usize) {
+    /// Clears a span that was just taken, given what `take` said of it.
+    pub fn zero(&self, span: &Span, unzeroed: usize) {
         let Some(start) = NonNull::new(span.start.get()) else { return };
-        let is_sparse =
-            !self.is_region && bytes > GIANT || !self.is_region && !os::is_mostly_resident(start, bytes);
-        if is_sparse {
-            self.advise(Chunk::of(span), span.base()..span.base() + bytes, false);
-        }
+        // What the last user left mostly untouched, the next is unlikely to need, so those pages are dropped.
+        let is_dense = self.is_region || unzeroed <= GIANT && os::is_mostly_resident(start, unzeroed);
+        let written = if is_dense { unzeroed } else { 0 };
+        self.advise(Chunk::of(span), span.base() + written..span.base() + unzeroed, false);
         // SAFETY: the pages are the caller's, and usable.
         unsafe {
-            if !(is_sparse && os::zero_lazily(start, bytes)) {
-                start.write_bytes(0, bytes);
-            }
+            // Even pages that were purged are dropped again, in case of a write after free.
+            let is_dropped =
+                written < span.bytes() && os::zero_lazily(start.add(written), span.bytes() - written);
+            start.write_bytes(0, if is_dropped { written } else { unzeroed });
         }
+    }
+
+    pub fn is_solitary(span: &Span) -> bool {
+        Chunk::of(span).is_solitary
+    }
+
+    /// Whether the system would refuse so many bytes even after getting back all that the pool has.
+    #[cold]
+    pub fn is_hopeless(&self, bytes: usize) -> bool {
+        let reserved = self.state().reserved_pages() * PAGE;
+        // SAFETY: nothing knows of the mapping.
+        let is_granted = |more| os::map(more).map(|probe| unsafe { os::release(probe, more) }).is_some();
+        bytes > reserved && !is_granted(bytes - reserved)
     }
 
     /// Gives back all free memory, and if address space is short, that too.
@@ -340,8 +352,7 @@ impl Pool {
         let mut state = self.state();
         state.heaps -= 1;
         state.readable_heaps -= usize::from(was_readable);
-        let (was_last, reserved) =
-            (state.heaps == 0, state.chunks().map(|chunk| chunk.pages.get()).sum::<usize>());
+        let (was_last, reserved) = (state.heaps == 0, state.reserved_pages());
         drop(state);
         if was_readable {
             self.stop_keeping();

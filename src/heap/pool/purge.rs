@@ -187,7 +187,7 @@ impl Pool {
         }
         state
             .chunks()
-            .for_each(|chunk| chunk.bitmaps.borrow().of(Fact::Kept).fill(0..chunk.pages.get(), false));
+            .for_each(|chunk| chunk.bitmaps.borrow().of(Fact::Kept).fill(0..chunk.pages.get() + 1, false));
         self.note_dirty(&state);
     }
 }

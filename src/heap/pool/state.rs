@@ -65,8 +65,12 @@ impl State {
         }
     }
 
-    pub fn chunks(&self) -> impl Iterator<Item = &'static Chunk> + Clone + use<> {
+    pub fn chunks(&self) -> impl Iterator<Item = &'static Chunk> + use<> {
         iter::successors(self.oldest, |chunk| chunk.newer.get())
+    }
+
+    pub fn reserved_pages(&self) -> usize {
+        self.chunks().map(|chunk| chunk.pages.get()).sum()
     }
 
     #[inline]
@@ -258,7 +262,7 @@ impl State {
         }
         let marked = |chunk: &Chunk| chunk.bitmaps.borrow().of(Fact::Dirty).count(0..chunk.pages.get());
         assert_eq!((self.dirty_pages, self.chunks().map(marked).sum()), (dirty, dirty));
-        assert_eq!(self.chunks().map(|chunk| chunk.pages.get()).sum::<usize>(), free + self.used_pages);
+        assert_eq!(self.reserved_pages(), free + self.used_pages);
         assert_eq!(self.spare.iter().count(), self.spare_count);
     }
 }

@@ -5,7 +5,7 @@ use core::ops::{AddAssign, SubAssign};
 use core::ptr::{self, NonNull};
 
 use crate::base::records;
-use crate::base::sync::{Field, Guard, Lock, RawLock};
+use crate::base::sync::{self, Field, Guard, Lock, RawLock};
 use crate::heap::bin::Bin;
 use crate::heap::bin_map::BinMap;
 use crate::heap::block::{Block, Chain, Run};
@@ -116,7 +116,7 @@ impl Locked<'_> {
     #[cold]
     fn forget(&mut self) {
         let lent = self.lists.lent;
-        core::mem::forget(core::mem::replace(&mut *self.lists, Lists::default()));
+        core::mem::forget(core::mem::take(&mut *self.lists));
         self.lists.lent = lent;
     }
 
@@ -233,16 +233,17 @@ impl Locked<'_> {
     }
 
     /// Up to `most` blocks of a span with room, for its owner. If none has come back, it carves up to `fresh`.
-    /// Also returns a block that was found to be damaged, in which case the span has lost its free blocks.
+    /// If `pop` fails to cut a long chain, the span has lost its free blocks.
     #[inline]
     pub fn supply(
         &mut self,
         span: &'static Span,
         owner: Owner,
         (most, fresh): (usize, usize),
+        pop: impl Fn(&mut Chain) -> Option<Block>,
         pending: &mut Pending,
-    ) -> (Chain, Option<NonNull<u8>>) {
-        let (chain, damaged) = self.refile(span, |this| {
+    ) -> Chain {
+        let chain = self.refile(span, |this| {
             if this.detach_bin(span, pending) {
                 this.map.redirect(span, owner.bin);
             }
@@ -250,29 +251,32 @@ impl Locked<'_> {
             if free.count == 0 {
                 let (first, chain) = (span.carved().end, span.carve(most.min(fresh)));
                 this.map.enter(span, first..span.carved().end, owner.bin, owner.key);
-                return (chain, None);
+                return chain;
             }
             span.set_free(Chain::EMPTY);
             if free.count <= most {
-                return (free, None);
+                return free;
             }
             let first = free.first;
-            match core::iter::from_fn(|| free.pop()).nth(most - 1) {
+            match core::iter::from_fn(|| pop(&mut free)).nth(most - 1) {
                 Some(last) => {
                     span.set_free(free);
-                    (Run { chain: Chain { first, count: most }, last }.before(Chain::EMPTY), None)
+                    Run { chain: Chain { first, count: most }, last }.before(Chain::EMPTY)
                 }
-                None => (Chain::EMPTY, free.damaged_block()),
+                None => Chain::EMPTY,
             }
         });
         self.lists.lent += Amount::of(chain.count, span.block_size.get());
-        (chain, damaged)
+        chain
     }
 
     /// Returns blocks to their span, from any thread.
     #[inline]
     pub fn take_back(&mut self, span: &'static Span, run: Run, pending: &mut Pending) {
         self.write_off(run.chain.count, span.block_size.get(), pending);
+        if sync::is_damaged() {
+            return;
+        }
         let bin = span.bin.get().map(|bin| &bin.bin);
         // If all the rest are in its bin, the owner has none left to be freeing.
         if span.blocks_out() <= run.chain.count + bin.map_or(0, Bin::len) {
@@ -288,8 +292,9 @@ impl Locked<'_> {
     #[inline]
     pub fn catch(&mut self, span: &'static Span, block: Block, owner: Owner, pending: &mut Pending) {
         let to_come = span.blocks_out().saturating_sub(1 + span.bin.get().map_or(0, |bin| bin.bin.len()));
-        let is_worthwhile = to_come >= FEWEST_TO_CATCH && self.map.covers(span);
-        if to_come > 0 && span.bin.get().is_some() {
+        let may_change = to_come > 0 && !sync::is_damaged();
+        let is_worthwhile = may_change && to_come >= FEWEST_TO_CATCH && self.map.covers(span);
+        if may_change && span.bin.get().is_some() {
             self.close_bin(span, owner, pending);
         }
         let Some(spare) = is_worthwhile.then(|| self.spare_bin()).flatten() else {

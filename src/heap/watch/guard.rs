@@ -88,8 +88,7 @@ impl Heap {
             self.watch.guarded_blocks.get() > 0 && self.watch.rate.affords_guard(os::milliseconds());
         (is_wanted && !sync::is_damaged()).then(|| self.make_room_for_guard())??;
         self.budget.charge(size, 1).ok()?;
-        let request =
-            Request { pages: size.div_ceil(PAGE) + 1, align: PAGE, density: Density::Sparse, room: 0 };
+        let request = Request { pages: size.div_ceil(PAGE) + 1, align: PAGE, density: Density::Sparse };
         let guarded = self.take_span(request).and_then(|(span, _)| {
             // SAFETY: `release_guards` drops the reference before the heap goes.
             let heap = unsafe { &*ptr::from_ref(self) };
