@@ -9,7 +9,7 @@ use crate::os;
 /// Records fill whole cache lines, so that two never share one.
 const LINE: usize = 64;
 const LARGEST: usize = 8 << 10;
-const SLAB: usize = 256 << 10;
+const SLAB: usize = 64 << 10;
 
 /// The first word of a free record or of a slab, linking it to the next.
 struct Link(*mut Link);

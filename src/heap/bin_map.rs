@@ -15,7 +15,7 @@ use crate::base::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 use crate::os;
 
 /// The table is extended by this much at a time.
-const TABLE_STEP: usize = 64 << 10;
+const TABLE_STEP: usize = 16 << 10;
 
 /// All zeros match no thread.
 #[repr(C, align(32))]

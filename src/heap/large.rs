@@ -66,7 +66,15 @@ impl Heap {
             _ => 0,
         };
         let take = |bytes: usize| {
-            self.take_span(Request { pages: bytes.div_ceil(PAGE), align: align.bytes(), density })
+            let request = Request { pages: bytes.div_ceil(PAGE), align: align.bytes(), density };
+            match self.take_span(request)? {
+                // Faulting in what is used of it costs less than clearing it all.
+                (span, unzeroed) if purpose == Purpose::Zeroed && unzeroed > GIANT => {
+                    self.source.pool().give_back_purged([span]);
+                    self.take_span(request)
+                }
+                taken => Some(taken),
+            }
         };
         let (span, unzeroed) = self.persevere(|| {
             self.budget.charge(size, 1)?;

@@ -46,6 +46,7 @@ pub enum Density {
     Sparse,
 }
 
+#[derive(Clone, Copy)]
 pub struct Request {
     pub pages: usize,
     pub align: usize,
@@ -225,7 +226,7 @@ impl Pool {
         let mut huge = self.choose_huge_pages(span, density);
         let mut state = self.state();
         let ahead_pages = match os::COMMITS_EAGERLY {
-            true if span.bytes() < HUGE_PAGE / 8 => (state.used_pages / 8).min(HUGE_PAGE / PAGE),
+            true if density == Density::Dense => (state.used_pages / 8).min(HUGE_PAGE / PAGE),
             true => 0,
             false => huge.end.saturating_sub(span.end()) / PAGE,
         };
@@ -240,8 +241,7 @@ impl Pool {
             ahead.inspect(|ahead| self.give_back([*ahead]));
             return Some(());
         }
-        let _system = self.system.lock();
-        iter::once(span).chain(ahead).for_each(|span| self.purge_span(span));
+        self.give_back_purged(iter::once(span).chain(ahead));
         None
     }
 
@@ -250,6 +250,11 @@ impl Pool {
         let mut state = self.state();
         spans.into_iter().take_while(|_| !sync::is_damaged()).for_each(|span| state.merge(span, true));
         self.note_dirty(&state);
+    }
+
+    pub fn give_back_purged(&self, spans: impl IntoIterator<Item = &'static Span>) {
+        let _system = self.system.lock();
+        spans.into_iter().for_each(|span| self.purge_span(span));
     }
 
     /// Lengthens a span without moving it, if the pages after it are free or can be had from the system.
@@ -285,7 +290,7 @@ impl Pool {
     pub fn zero(&self, span: &Span, unzeroed: usize) {
         let Some(start) = NonNull::new(span.start.get()) else { return };
         // What the last user left mostly untouched, the next is unlikely to need, so those pages are dropped.
-        let is_dense = self.is_region || unzeroed <= GIANT && os::is_mostly_resident(start, unzeroed);
+        let is_dense = self.is_region || os::is_mostly_resident(start, unzeroed);
         let written = if is_dense { unzeroed } else { 0 };
         self.advise(Chunk::of(span), span.base() + written..span.base() + unzeroed, false);
         // SAFETY: the pages are the caller's, and usable.

@@ -1,12 +1,10 @@
 //! Giving free pages back to the system, and keeping those that must stay readable.
 
-use core::iter;
 use core::ops::Range;
 
 use super::Pool;
 use super::bitmap::Fact;
 use super::chunk::Chunk;
-use super::extents::GLANCE;
 use super::retention::FLOOR;
 use crate::heap::area::HUGE_PAGE;
 use crate::heap::page_map::PAGE;
@@ -90,31 +88,24 @@ impl Pool {
         let _system = self.system.lock();
         let mut state = self.stocked()?;
         let extent = state.warm.iter().next()?;
-        let chunk = Chunk::of(extent);
-        let run = Self::run_to_purge(chunk, chunk.pages_of(extent), most)?;
+        let run = Self::run_to_purge(extent, most)?;
         let span = state.cut(extent, run.clone()).span;
         drop(state);
         self.purge_span(span);
         Some(run.len())
     }
 
-    /// About `most` of the last dirty pages in a range. Whole huge pages go first, since one that is split is
-    /// slow to use again.
-    fn run_to_purge(chunk: &Chunk, mut pages: Range<usize>, most: usize) -> Option<Range<usize>> {
+    /// About `most` of an extent's last dirty pages. Huge pages that are wholly free go first, and go whole,
+    /// since one that is split is slow to use again.
+    fn run_to_purge(extent: &Span, most: usize) -> Option<Range<usize>> {
+        let chunk = Chunk::of(extent);
         let bitmaps = chunk.bitmaps.borrow();
-        let runs = iter::from_fn(|| {
-            let run = bitmaps.of(Fact::Dirty).last_run(pages.clone(), most + 2 * LEAST_SURPLUS)?;
-            pages.end = run.start;
-            Some(run)
-        });
-        let mut runs = runs.take(GLANCE).peekable();
-        let last = runs.peek()?.clone();
-        let mut whole = runs.map(|run| {
-            let [start, end] = [run.start, run.end].map(|page| chunk.page(page).addr().get());
-            chunk.pages_at(start.next_multiple_of(HUGE_PAGE)..(end / HUGE_PAGE * HUGE_PAGE).max(start))
-        });
-        let run = whole.find(|run| !run.is_empty()).unwrap_or(last);
-        Some(run.start.max(run.end.saturating_sub(most.next_multiple_of(LEAST_SURPLUS)))..run.end)
+        let last_run = |pages| bitmaps.of(Fact::Dirty).last_run(pages, most + LEAST_SURPLUS);
+        let rounded_down = |address: usize| (address / HUGE_PAGE * HUGE_PAGE).max(extent.base());
+        let whole = chunk.pages_at(extent.base().next_multiple_of(HUGE_PAGE)..rounded_down(extent.end()));
+        let run = last_run(whole).or_else(|| last_run(chunk.pages_of(extent)))?;
+        let boundary = rounded_down(chunk.page(run.end.saturating_sub(most)).addr().get());
+        Some(run.start.max((boundary - chunk.base()) / PAGE)..run.end)
     }
 
     /// Purges and frees a span that nothing else uses. The caller holds the system lock.

@@ -13,7 +13,7 @@ const FIRST_ALLOWANCE: usize = (64 << 20) / PAGE;
 const LARGEST_ALLOWANCE: usize = (192 << 20) / PAGE;
 /// A page that was purged and then needed earns this many, so that a loop pays for the lesson once.
 const REGRET: usize = 4;
-const PERIOD_MS: u64 = 600;
+const PERIOD_MS: u64 = 500;
 
 #[derive(Default)]
 pub struct Retention {

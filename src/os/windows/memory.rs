@@ -86,6 +86,7 @@ pub fn advise_huge_pages(_start: NonNull<u8>, _size: usize, _wanted: bool) {}
 
 pub fn collapse_huge_page(_start: NonNull<u8>, _size: usize) {}
 
+/// What is paid for is what is committed.
 pub fn is_mostly_resident(_start: NonNull<u8>, _size: usize) -> bool {
-    false
+    true
 }
