@@ -10,7 +10,7 @@ use super::page_map::PAGE;
 use super::pool::{Density, Request};
 use super::span::Span;
 use super::thread::{Cache, Habit, Locked, Pending, Side};
-use super::{Heap, class_for, last_byte, tuning};
+use super::{Heap, class_for, last_byte};
 use crate::allocator::Align;
 use crate::base::sync;
 use crate::os;
@@ -84,6 +84,7 @@ impl Heap {
         };
         habit.refills = habit.refills.checked_add(1).unwrap_or(HOMING_PERIOD);
         (habit.most, habit.is_spilling) = ((chain.count + room) as u16, false);
+        habit.is_scattering = false;
         cache.allocates.set(true);
         if chain.count > 0 || !is_frugal {
             cache.put(Side::Local, class, chain, habit.pushes_until_visit(class, self.budget.bin_bytes()));
@@ -101,7 +102,7 @@ impl Heap {
         habit: &Habit,
         pending: &mut Pending,
     ) -> Option<Chain> {
-        let batch = tuning::batch(class, self.budget.bin_bytes());
+        let batch = habit.batch(class, self.budget.bin_bytes());
         if cache.len(Side::Remote, class) <= batch / 8 {
             return None;
         }
@@ -164,6 +165,9 @@ impl Heap {
         pending.took_pages = true;
         span.format(class);
         self.stamp(span);
+        if !self.source.pool().bin_map.covers(span) {
+            self.source.pool().extend_bin_map(span);
+        }
         self.bin_map.catch_up(&self.source.pool().bin_map);
         let mut lists = self.lock(&cache.spans);
         lists.insert(span, Some(cache.owner(class)));

@@ -46,8 +46,8 @@ unsafe impl Sync for BinMap {}
 
 impl BinMap {
     /// A map that covers nothing yet, and the memory for its table, which must outlast every view.
-    pub fn new(start: usize, pages: usize) -> Option<(Self, Area)> {
-        let table = Area::new(0, table_size(pages))?;
+    pub fn new(start: usize) -> Option<(Self, Area)> {
+        let table = Area::new(0, TABLE_STEP)?;
         let origin = table.start().as_ptr().cast::<Entry>().wrapping_sub(start / PAGE);
         Some((Self { first_page: start / PAGE, pages: AtomicUsize::new(0), origin }, table))
     }

@@ -6,13 +6,22 @@ use super::block::{Block, Chain, Run};
 use super::class::Class;
 use super::span::Span;
 use super::thread::{Cache, Habit, Locked, Pending, Side, SpanLists};
-use super::{Heap, page_map, tuning};
+use super::{Heap, page_map};
 use crate::base::sync;
 use crate::os;
 
 /// A thread with this many pages of spans that have free blocks needs no more.
 const ENOUGH_ROOM: usize = (4 << 20) / page_map::PAGE;
 const SORTED_SPANS: usize = 32;
+
+/// How scattered a chain was.
+#[derive(Default)]
+pub struct Spread {
+    /// Stretches of it that were in one span.
+    runs: usize,
+    /// Roughly how many different spans those were.
+    spans: usize,
+}
 
 impl Heap {
     /// The fast path of a free. It takes most live small blocks of this thread's spans, and leaves anything
@@ -103,7 +112,7 @@ impl Heap {
             if self.budget.is_frugal() || sync::is_damaged() {
                 self.return_chain(Chain::of(block), class, pending);
             } else if !cache.has_spans_in(span.lists.get()) {
-                self.gather(cache, class, block, pending);
+                self.gather(cache, class, block, habit, pending);
             } else if span.bin.get().is_some() || !self.keep(cache, class, block, habit, now, pending) {
                 habit.spilled(if span.bin.get().is_none() { span.bytes() } else { 0 });
                 self.lock(&cache.spans).catch(span, block, cache.owner(class), pending);
@@ -130,7 +139,7 @@ impl Heap {
         // What a refill put there makes no room for frees once it has been used.
         let most = usize::from(habit.most).min(chain.count + room / 2).max(room);
         if most <= chain.count + room / 8 {
-            habit.overflowed(chain.count, self.return_chain(chain, class, pending));
+            habit.overflowed(chain.count, self.return_chain(chain, class, pending).runs);
             return false;
         }
         habit.most = most as u16;
@@ -142,37 +151,42 @@ impl Heap {
 
     /// Puts a block in the remote bin, and sends a full batch home.
     #[inline(always)]
-    fn gather(&self, cache: &Cache, class: Class, block: Block, pending: &mut Pending) {
-        let (mut chain, batch) =
-            (cache.take(Side::Remote, class), tuning::batch(class, self.budget.bin_bytes()));
+    fn gather(&self, cache: &Cache, class: Class, block: Block, habit: &mut Habit, pending: &mut Pending) {
+        let mut chain = cache.take(Side::Remote, class);
         chain.push(block);
-        if chain.count >= batch {
-            self.return_chain(core::mem::replace(&mut chain, Chain::EMPTY), class, pending);
+        if chain.count >= habit.batch(class, self.budget.bin_bytes()) {
+            habit.is_scattering = self.return_chain(chain, class, pending).spans > chain.count / 2;
+            chain = Chain::EMPTY;
         }
-        cache.put(Side::Remote, class, chain, batch.saturating_sub(chain.count + 1));
+        let room = habit.batch(class, self.budget.bin_bytes()).saturating_sub(chain.count + 1);
+        cache.put(Side::Remote, class, chain, room);
     }
 
-    /// Gives blocks back to their spans, whoever owns those. Returns how many runs from one span they came in.
+    /// Gives blocks back to their spans, whoever owns those.
     /// The caller holds a lock that a claim needs, so that no claim misses the blocks on their way.
     #[inline(never)]
-    pub(super) fn return_chain(&self, mut chain: Chain, class: Class, pending: &mut Pending) -> usize {
+    pub(super) fn return_chain(&self, mut chain: Chain, class: Class, pending: &mut Pending) -> Spread {
         // Scattered blocks are first sorted by span, as each return takes a lock and a cache miss.
         let mut sorted: [Option<(&'static Span, Run)>; SORTED_SPANS] = [None; _];
-        let (mut lists, mut runs) = (None, 0);
+        let (mut lists, mut spread) = (None, Spread::default());
         while let Some((span, run)) = self.next_run(&mut chain, class) {
-            let place = &mut sorted[ptr::from_ref(span).addr() / size_of::<Span>() % SORTED_SPANS];
+            let page = span.base() / page_map::PAGE;
+            let place = &mut sorted[(page ^ page >> 3 ^ page >> 6) % SORTED_SPANS];
             match place {
                 Some((same, earlier)) if ptr::eq(*same, span) => earlier.chain = run.before(earlier.chain),
-                _ => place
-                    .replace((span, run))
-                    .map_or((), |evicted| self.return_run(evicted, &mut lists, pending)),
+                _ => {
+                    spread.spans += 1;
+                    if let Some(evicted) = place.replace((span, run)) {
+                        self.return_run(evicted, &mut lists, pending);
+                    }
+                }
             }
-            runs += 1;
+            spread.runs += 1;
         }
         sorted.into_iter().flatten().for_each(|run| self.return_run(run, &mut lists, pending));
         drop(lists);
         self.abandon(chain, class, pending);
-        runs
+        spread
     }
 
     /// Takes the blocks at the front of a chain that are in one span.

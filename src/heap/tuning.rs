@@ -13,6 +13,8 @@ const MOST_DOUBLINGS: u8 = 5;
 /// Likewise for a remote bin.
 const BATCH_BYTES: usize = 64 << 10;
 const BATCH_BLOCKS: (usize, usize) = (2, 128);
+/// Blocks that each hold a span of their own gain nothing by waiting for many more.
+const SCATTERED_BATCH: usize = 16;
 
 /// A class carves this much at its first refill, and twice as much at each of the next few.
 const FIRST_CARVING: usize = 2 << 10;
@@ -28,14 +30,15 @@ const MOST_PUSHES: u16 = 4096;
 /// A bin that takes longer to use them up is not busy.
 const BUSY_MS: u32 = 17;
 
-/// How many blocks a remote bin gathers before they go back to their spans.
-#[inline]
-pub fn batch(class: Class, most_bytes: usize) -> usize {
-    let shape = class.shape();
-    shape.blocks_in(BATCH_BYTES).clamp(BATCH_BLOCKS.0, BATCH_BLOCKS.1).min(shape.blocks_in(most_bytes))
-}
-
 impl Habit {
+    /// How many blocks a remote bin gathers before they go back to their spans.
+    #[inline]
+    pub fn batch(&self, class: Class, most_bytes: usize) -> usize {
+        let (shape, most) =
+            (class.shape(), if self.is_scattering { SCATTERED_BATCH } else { BATCH_BLOCKS.1 });
+        shape.blocks_in(BATCH_BYTES).clamp(BATCH_BLOCKS.0, most).min(shape.blocks_in(most_bytes))
+    }
+
     /// How many frees the local bin should have room for, besides what a refill put there.
     #[inline]
     pub fn room(&self, class: Class, most_bytes: usize) -> usize {

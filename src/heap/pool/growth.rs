@@ -18,11 +18,11 @@ fn rounded(base: usize, pages: usize) -> usize {
     ((base + pages * PAGE).next_multiple_of(HUGE_PAGE) - base) / PAGE
 }
 
-/// The caller of each of these holds the system lock, whose contents are the bin map's table.
+/// The caller of each of these holds the system lock.
 impl Pool {
     /// Makes an extent that suits a request, at the end of a chunk.
     #[cold]
-    pub(super) fn grow(&self, table: &Area, request: &Request) -> Option<&'static Chunk> {
+    pub(super) fn grow(&self, request: &Request) -> Option<&'static Chunk> {
         let needed = request.pages + (request.align - 1) / PAGE * usize::from(!request.is_solitary());
         let chunks = self.state().chunks();
         let total = self.state().reserved_pages();
@@ -32,7 +32,7 @@ impl Pool {
             (chunk.is_solitary == request.is_solitary() && !(chunk.is_solitary && in_use > 0))
                 .then_some((chunk, in_use))
         });
-        let lengthened = candidates.find(|&(chunk, in_use)| self.lengthen(table, chunk, in_use + needed));
+        let lengthened = candidates.find(|&(chunk, in_use)| self.lengthen(chunk, in_use + needed));
         let generous = (!request.is_solitary()).then(|| needed.max(total.min(LARGEST_SPARE_CHUNK)));
         let chunk = lengthened.map(|(chunk, _)| chunk).or_else(|| {
             let mut lengths = generous.into_iter().chain(iter::once(needed));
@@ -63,7 +63,7 @@ impl Pool {
     }
 
     /// Makes a chunk at least this long, if what follows it is unmapped.
-    pub(super) fn lengthen(&self, table: &Area, chunk: &'static Chunk, least: usize) -> bool {
+    pub(super) fn lengthen(&self, chunk: &'static Chunk, least: usize) -> bool {
         let (Some(area), length) = (&chunk.area, chunk.pages.get()) else { return false };
         if least <= length {
             return true;
@@ -71,21 +71,14 @@ impl Pool {
         let ample = least.max(length + (length / 8).clamp(STEP.0, STEP.1));
         let mut lengths = [ample, least].into_iter().map(|pages| rounded(chunk.base(), pages));
         let Some(pages) = lengths.find(|pages| area.grow_to((pages + 1) * PAGE)) else { return false };
-        let described = self.describe_up_to(chunk, pages).and_then(|()| {
-            if self.is_first(chunk) {
-                self.bin_map.extend(table, pages);
-            }
-            self.stocked().map(|mut state| state.set_length(chunk, pages))
-        });
+        let described = self
+            .describe_up_to(chunk, pages)
+            .and_then(|()| self.stocked().map(|mut state| state.set_length(chunk, pages)));
         if described.is_none() {
             // SAFETY: the new pages never became part of the chunk.
             unsafe { area.shrink_to((length + 1) * PAGE) };
         }
         described.is_some()
-    }
-
-    fn is_first(&self, chunk: &Chunk) -> bool {
-        self.state().oldest.is_some_and(|oldest| core::ptr::eq(oldest, chunk))
     }
 
     /// Makes room in the page map and the bitmaps.

@@ -95,8 +95,7 @@ impl Pool {
         pages: usize,
         host: Option<&'static Span>,
     ) -> Option<NonNull<Self>> {
-        let (is_region, (bin_map, table)) = (area.is_none(), BinMap::new(start.addr().get(), pages)?);
-        bin_map.extend(&table, pages);
+        let (is_region, (bin_map, table)) = (area.is_none(), BinMap::new(start.addr().get())?);
         let vacant = span::new_record()?;
         vacant.host.set(host);
         vacant.in_region.set(is_region);
@@ -193,13 +192,13 @@ impl Pool {
     /// Waits for pages that are being purged, and then tries the system and last every extent.
     #[cold]
     fn cut_with_effort(&self, request: &Request) -> Option<Cut> {
-        let table = self.system.lock();
+        let _system = self.system.lock();
         loop {
             if let Some(cut) = self.cut(request, GLANCE) {
                 return Some(cut);
             }
             // Another thread may take the new pages first.
-            if self.is_region || self.stocked().is_none() || self.grow(&table, request).is_none() {
+            if self.is_region || self.stocked().is_none() || self.grow(request).is_none() {
                 return self.cut(request, usize::MAX);
             }
         }
@@ -263,8 +262,8 @@ impl Pool {
         let attempt = || self.stocked().filter(|_| !sync::is_damaged())?.take_after(span, more);
         let is_last = || (self.state(), span.end() + chunk.free_at_end() * PAGE == chunk.end()).1;
         let added = attempt().or_else(|| {
-            let table = (is_last() && !sync::is_damaged()).then(|| self.system.lock())?;
-            self.lengthen(&table, chunk, chunk.pages_of(span).start + pages).then(attempt)?
+            let _system = (is_last() && !sync::is_damaged()).then(|| self.system.lock())?;
+            self.lengthen(chunk, chunk.pages_of(span).start + pages).then(attempt)?
         })?;
         self.make_usable(&added, density)?;
         page_map::set(added.span.base(), more, Some(span));
@@ -299,6 +298,16 @@ impl Pool {
             let is_dropped =
                 written < span.bytes() && os::zero_lazily(start.add(written), span.bytes() - written);
             start.write_bytes(0, if is_dropped { written } else { unzeroed });
+        }
+    }
+
+    /// Extends the bin map as far as a span, if that lies in the first chunk and the system allows.
+    #[cold]
+    pub fn extend_bin_map(&self, span: &Span) {
+        let chunk = Chunk::of(span);
+        if self.state().oldest.is_some_and(|first| core::ptr::eq(first, chunk)) {
+            let pages = chunk.pages_of(span).end;
+            self.bin_map.extend(&self.system.lock(), pages + pages / 8);
         }
     }
 

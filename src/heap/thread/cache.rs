@@ -34,6 +34,8 @@ pub struct Habit {
     /// Whether the bin has overflowed since its last refill.
     pub is_spilling: bool,
     pub spilled_bytes: u32,
+    /// Whether, since then, a remote batch has had blocks of many different spans.
+    pub is_scattering: bool,
 }
 
 /// On a line of their own, since other threads read them on the way to their own caches.
