@@ -24,15 +24,20 @@ const DENSE_BLOCK: usize = 8 << 10;
 const HOMING_PERIOD: u8 = 8;
 
 impl Heap {
+    /// The fast path by itself: a block from this thread's bin, and its usable size.
+    #[inline(always)]
+    pub fn allocate_cached(&self, size: usize, align: Align) -> Option<(NonNull<u8>, usize)> {
+        let class = Class::tabulated(last_byte(size, align))?;
+        self.caches.quickly(
+            os::thread_id(),
+            #[inline(always)]
+            |cache| Some((cache.bin(Side::Local, class).pop()?.hand_out(), class.size())),
+        )
+    }
+
     #[inline(always)]
     pub(super) fn allocate_fast(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        if let Some(class) = Class::tabulated(last_byte(size, align))
-            && let Some(block) = self.caches.quickly(
-                os::thread_id(),
-                #[inline(always)]
-                |cache| cache.bin(Side::Local, class).pop().map(Block::hand_out),
-            )
-        {
+        if let Some((block, _)) = self.allocate_cached(size, align) {
             return Some(block);
         }
         cold_path();

@@ -82,10 +82,9 @@ fn marking(heap: &Handle) -> Option<&Heap> {
 }
 
 /// # Safety
-/// The block is the caller's, and longer than `size`.
+/// The block is the caller's, and has `usable` bytes, which are more than `size`.
 #[inline(always)]
-unsafe fn mark(heap: &Heap, block: NonNull<u8>, size: usize) {
-    let usable = heap.size_of(block.as_ptr());
+unsafe fn mark(block: NonNull<u8>, usable: usize, size: usize) {
     // SAFETY: what is written lies among the spare bytes.
     unsafe {
         let last = block.add(usable - 1);
@@ -105,7 +104,8 @@ fn sized(
 ) -> Option<NonNull<u8>> {
     match heap.filter(|_| KEEPS_SIZES) {
         // SAFETY: the block has just been made, with a byte to spare.
-        Some(heap) => make(size.checked_add(1)?).inspect(|&block| unsafe { mark(heap, block, size) }),
+        Some(heap) => make(size.checked_add(1)?)
+            .inspect(|&block| unsafe { mark(block, heap.size_of(block.as_ptr()), size) }),
         None => make(size),
     }
 }
@@ -113,12 +113,12 @@ fn sized(
 /// The fast path of [`allocate`].
 #[inline(always)]
 pub fn allocate_plain(heap: &Heap, size: usize) -> Option<NonNull<u8>> {
-    sized(
-        Some(heap),
-        size,
-        #[inline(always)]
-        |size| heap.allocate(size, Align::MIN),
-    )
+    let (block, usable) = heap.allocate_cached(size.checked_add(KEEPS_SIZES.into())?, Align::MIN)?;
+    if KEEPS_SIZES {
+        // SAFETY: the block has just been made, with a byte to spare.
+        unsafe { mark(block, usable, size) };
+    }
+    Some(block)
 }
 
 #[inline(never)]
@@ -163,7 +163,9 @@ pub unsafe fn resize_in_place(heap: Handle, block: *mut u8, size: usize) -> Opti
     // SAFETY: the contract is the same, and a block is marked only if it is longer.
     unsafe {
         match marking(&heap) {
-            Some(heap) => (size < heap.size_of(block.as_ptr())).then(|| mark(heap, block, size)),
+            Some(heap) => Some(heap.size_of(block.as_ptr()))
+                .filter(|&usable| size < usable)
+                .map(|usable| mark(block, usable, size)),
             None => (size_of(heap, block.as_ptr()) == Some(size)).then_some(()),
         }?;
     }
