@@ -16,7 +16,7 @@ pub const GUARD: usize = 32;
 const LONGEST_GUARD: usize = 4096;
 /// The most that guards add to a block of the usual alignment.
 pub const USUAL_GUARDS: usize = 2 * GUARD + Align::MIN.bytes();
-/// No two blocks start closer than this.
+/// No two inner blocks start closer than this.
 pub const SPACING: usize = 2 * GUARD;
 const GUARD_BYTE: u8 = 0xFD;
 const FREED_BYTE: u8 = 0xDD;

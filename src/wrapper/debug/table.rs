@@ -1,5 +1,6 @@
 //! The live blocks, by address. Only a block's holder writes its entries, so looking one up takes no lock.
 
+use core::ptr::NonNull;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -11,7 +12,7 @@ use crate::os;
 pub struct BlockTable {
     /// Each block's start and size, with its guards for a tag. A freed one leaves a tombstone.
     index: Index,
-    /// By start, from the lowest bit: its stack, whether it came through the second slots, and its nesting.
+    /// By inner block, from the lowest bit: its stack, whether it came through the second slots, and its nesting.
     details: Radix<AtomicU32>,
 }
 
@@ -29,6 +30,12 @@ impl Room {
     }
 }
 
+/// Where a block's details are. Its start will not do: that may lie close before a block that has no guards.
+#[inline(always)]
+fn key_of(base: NonNull<u8>) -> usize {
+    base.addr().get() / SPACING
+}
+
 impl BlockTable {
     pub fn new() -> Option<Self> {
         // SAFETY: an entry is an atomic integer.
@@ -38,24 +45,22 @@ impl BlockTable {
     /// Fails only for want of memory, and then changes nothing.
     #[inline(always)]
     pub fn insert(&self, block: &Block, room: Option<&Room>) -> Option<()> {
-        let (key, entry) = (
-            block.start().addr().get() / SPACING,
-            Supplied { start: block.start(), size: block.size, tag: block.guards.0 },
-        );
+        let (key, entry) =
+            (key_of(block.base), Supplied { start: block.start(), size: block.size, tag: block.guards.0 });
         let details = (u32::from(block.nesting) << 1 | u32::from(block.second)) << StackId::BITS
             | block.allocated.bits();
         let in_place = self.details.get(key).and_then(|slot| {
             slot.store(details, Relaxed);
             self.index.insert_small(entry)
         });
-        in_place.or_else(|| self.insert_slow(entry, details, room))
+        in_place.or_else(|| self.insert_slow(entry, key, details, room))
     }
 
     #[inline(never)]
-    fn insert_slow(&self, entry: Supplied, details: u32, room: Option<&Room>) -> Option<()> {
+    fn insert_slow(&self, entry: Supplied, key: usize, details: u32, room: Option<&Room>) -> Option<()> {
         let none = Room::default();
         let Room([one, other]) = room.unwrap_or(&none);
-        self.details.get_or_make(entry.start.addr().get() / SPACING, one)?.store(details, Relaxed);
+        self.details.get_or_make(key, one)?.store(details, Relaxed);
         self.index.insert(entry, other)
     }
 
@@ -63,7 +68,7 @@ impl BlockTable {
     #[inline(always)]
     pub fn prefetch(&self, block: &Block) {
         self.index.prefetch(block.start().addr().get());
-        self.details.get(block.start().addr().get() / SPACING).inspect(|&entry| os::prefetch(entry));
+        self.details.get(key_of(block.base)).inspect(|&entry| os::prefetch(entry));
     }
 
     /// Returns whether it was there, which it is not if another thread's free has raced this one.
@@ -75,10 +80,11 @@ impl BlockTable {
 
     #[inline(always)]
     fn complete(&self, Supplied { start, size, tag }: Supplied) -> Block {
-        let details = self.details.get(start.addr().get() / SPACING).map_or(0, |entry| entry.load(Relaxed));
+        // SAFETY: the guard in front is part of the same inner block.
+        let base = unsafe { start.sub(Guards(tag).front()) };
+        let details = self.details.get(key_of(base)).map_or(0, |entry| entry.load(Relaxed));
         Block {
-            // SAFETY: the guard in front is part of the same inner block.
-            base: unsafe { start.sub(Guards(tag).front()) },
+            base,
             size,
             guards: Guards(tag),
             state: State::Live,
@@ -107,4 +113,19 @@ impl BlockTable {
     pub fn for_each(&self, visit: &mut dyn FnMut(Block)) {
         self.index.for_each(&mut |block| visit(self.complete(block)));
     }
+}
+
+#[test]
+fn a_small_block_keeps_its_stack_beside_one_without_guards() {
+    #[repr(align(64))]
+    struct Memory([u8; 256]);
+    let (table, memory) = (BlockTable::new().unwrap(), &mut Memory([0; _]));
+    let (memory, guards) = (memory.0.as_mut_ptr(), Guards::keeping(crate::allocator::Align::MIN));
+    let blocks = [(32, guards, 1), (32 + guards.around(16), Guards::NONE, 2)].map(|(at, guards, stack)| {
+        let start = NonNull::new(memory.wrapping_add(at + guards.front())).unwrap();
+        let block = table.complete(Supplied { start, size: 16, tag: guards.0 });
+        table.insert(&Block { allocated: StackId::from_bits(stack), ..block }, None).unwrap();
+        start
+    });
+    assert_eq!(blocks.map(|start| table.starting_at(start.as_ptr()).unwrap().allocated.bits()), [1, 2]);
 }
