@@ -162,7 +162,7 @@ impl Table {
         }
         cache.links.thread.set(thread);
         self.link(cache);
-        if self.favourite().is_none() {
+        if self.favourite().is_none() && !cache.is_sampler() {
             self.favour(members, cache);
         }
         Some(cache)

@@ -148,3 +148,17 @@ impl Heap {
         journal::write_if_due(now);
     }
 }
+
+#[test]
+fn a_heap_that_is_profiled_from_the_start_still_favours_its_first_thread() {
+    use crate::allocator::Allocator;
+    let options = crate::heap::Options::default();
+    let heap = Heap::new(crate::heap::Source::new(&options).unwrap(), &options);
+    heap.settle(ptr::null_mut());
+    heap.start_profile(ProfileOptions::default()).unwrap();
+    let own = heap.cache().unwrap();
+    let is_favoured = heap.caches.favourite().is_some_and(|favourite| ptr::eq(favourite, own));
+    // SAFETY: no call follows.
+    unsafe { heap.dispose() }.unwrap();
+    assert!(is_favoured);
+}
