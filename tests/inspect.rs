@@ -222,6 +222,11 @@ fn an_observer_comes_and_goes_beside_working_threads() {
 }
 
 #[test]
+fn setting_an_observer_waits_only_for_the_old_one() {
+    passes("observer_is_set_without_waiting_for_itself");
+}
+
+#[test]
 fn a_redirected_modules_calls_are_observed_and_sampled() {
     each("redirected_calls_are_watched", |command, folder, _| {
         command.arg("profile").succeed();

@@ -93,6 +93,7 @@ int main(int argc, char **argv) {
     CASE(allocators_are_listed);
     CASE(observer_sees_every_route);
     CASE(observer_comes_and_goes);
+    CASE(observer_is_set_without_waiting_for_itself);
     CASE(redirected_calls_are_watched);
     return 2;
 }

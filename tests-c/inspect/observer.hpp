@@ -81,6 +81,28 @@ static void observer_comes_and_goes() {
     CHECK(heap.destroy() == VTH_OK);
 }
 
+// A callback may wait for the thread that sets it, as it would for a lock which that thread holds.
+static void observer_is_set_without_waiting_for_itself() {
+    vth::heap heap;
+    std::atomic<bool> done{false};
+    static std::atomic<bool> in_old, in_new, is_set;
+    auto one = [&] { churn_until(heap, done, 1); };
+    auto other = [&] { churn_until(heap, done, 2); };
+    test_thread threads[] = {spawn(one), spawn(other)};
+    auto old_callback = [](void *, std::size_t, void *) {
+        if (in_old.exchange(true)) return;
+        while (!in_new) sleep_ms(1);
+    };
+    auto new_callback = [](void *, std::size_t, void *) {
+        for (in_new = true; !is_set;) sleep_ms(1);
+    };
+    CHECK(vth_observe(heap.get(), old_callback, nullptr, nullptr) == VTH_OK);
+    while (!in_old) sleep_ms(1);
+    CHECK(vth_observe(heap.get(), new_callback, nullptr, nullptr) == VTH_OK && in_new);
+    is_set = done = true;
+    for (test_thread thread : threads) thread_join(thread);
+}
+
 namespace game {
 __attribute__((noinline)) void *plain_malloc(std::size_t size) {
     void *volatile block = std::malloc(size);

@@ -48,8 +48,8 @@ pub struct Watch {
 pub struct ThreadWatch {
     countdowns: PerClass<Countdown>,
     random: Random,
-    /// Whether the thread is inside the observer.
-    is_in_callback: Field<bool>,
+    /// The serial of the observer that the thread is inside, or 0.
+    inside_observer: Field<usize>,
 }
 
 impl Watch {

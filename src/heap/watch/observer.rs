@@ -23,6 +23,8 @@ pub struct Shared {
     allocated: Field<*mut ()>,
     freed: Field<*mut ()>,
     context: Field<*mut c_void>,
+    /// From 1 up, in the order in which observers were set.
+    serial: Field<usize>,
 }
 
 impl Heap {
@@ -31,7 +33,10 @@ impl Heap {
     /// # Safety
     /// Any thread may call the callbacks with the context, until they are replaced or the heap is destroyed.
     pub unsafe fn observe(&self, Observer { allocated, freed, context }: Observer) {
+        let mut serial = 0;
         self.change_watch(|watch| {
+            serial = watch.observer.serial.get() + 1;
+            watch.observer.serial.set(serial);
             let address =
                 |callback: Callback| callback.map_or(ptr::null_mut(), |callback| callback as *mut ());
             watch.observer.allocated.set(address(allocated));
@@ -39,12 +44,14 @@ impl Heap {
             watch.observer.context.set(context);
             watch.is_observed.set(allocated.or(freed).is_some());
         });
-        if self.caches.of(os::thread_id()).is_some_and(|own| own.watch.is_in_callback.get()) {
+        if self.caches.of(os::thread_id()).is_some_and(|own| own.watch.inside_observer.get() != 0) {
             return;
         }
         for cache in self.caches.iter() {
-            // Pairs with `call_observer`.
-            while cache.watch.is_in_callback.acquire() && !os::other_threads_are_dead() {
+            // Pairs with `call_observer`. The new observer may be waiting for a lock that this thread holds.
+            while (1..serial).contains(&cache.watch.inside_observer.acquire())
+                && !os::other_threads_are_dead()
+            {
                 sync::pause();
             }
         }
@@ -74,16 +81,16 @@ impl Heap {
     /// A callback's own calls are not reported, or one that allocates would never return.
     #[inline(never)]
     fn call_observer(&self, callback: &Field<*mut ()>, block: NonNull<u8>, size: usize) {
-        let Some(cache) = self.cache().filter(|cache| !cache.watch.is_in_callback.get()) else { return };
+        let Some(cache) = self.cache().filter(|cache| cache.watch.inside_observer.get() == 0) else { return };
         let owner = cache.habits.lock();
         let (callback, context) = (callback.get(), self.watch.observer.context.get());
         if !callback.is_null() {
-            cache.watch.is_in_callback.set(true);
+            cache.watch.inside_observer.set(self.watch.observer.serial.get());
             drop(owner);
             let arguments = [block.expose_provenance().get(), size, context.expose_provenance()];
             // SAFETY: `observe` was promised that this call is sound.
             unsafe { os::foreign::call(callback, arguments) };
-            cache.watch.is_in_callback.publish(false);
+            cache.watch.inside_observer.publish(0);
         }
     }
 }
@@ -92,7 +99,7 @@ impl Cache {
     /// For a forked child, in which no other thread will leave its callback.
     pub(in crate::heap) fn abandon_callback(&self) {
         if self.links.thread.get() != os::thread_id() {
-            self.watch.is_in_callback.set(false);
+            self.watch.inside_observer.set(0);
         }
     }
 }
