@@ -2,7 +2,7 @@
 //! over foreign code, so `fork` cannot simply wait for it.
 
 use super::{TableSupplier, Tracked};
-use crate::base::sync::{Field, Lock};
+use crate::base::sync::{Field, HotLock};
 use crate::handle::Handle;
 use crate::os;
 
@@ -14,7 +14,7 @@ const PATIENCE: u32 = 200;
 
 #[derive(Default)]
 pub struct TableLock {
-    lock: Lock<()>,
+    lock: HotLock<()>,
     /// The thread that is inside the table, or 0.
     holder: Field<usize>,
     /// A hint that a `fork` found it held. Without it, a busy table could keep the `fork` waiting for ever.

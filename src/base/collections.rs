@@ -24,11 +24,13 @@ fn mapped_size(layout: Layout) -> usize {
 
 // SAFETY: each block is a mapping of its own, which only `deallocate` releases.
 unsafe impl Allocator for Pages {
+    #[inline(never)]
     fn allocate(&self, layout: Layout) -> Result<NonNull<[u8]>, AllocError> {
         let start = (layout.align() <= PAGE).then(|| os::map(mapped_size(layout))).flatten();
         Ok(NonNull::slice_from_raw_parts(start.ok_or(AllocError)?, layout.size()))
     }
 
+    #[inline(never)]
     unsafe fn deallocate(&self, start: NonNull<u8>, layout: Layout) {
         // SAFETY: `allocate` mapped this much, and the caller gives it up.
         unsafe { os::release(start, mapped_size(layout)) }
@@ -47,6 +49,7 @@ pub const fn map<K, V>() -> Map<K, V> {
 }
 
 /// Adds items to a list, and returns where they are. If it fails, nothing changes.
+#[inline(never)]
 pub fn append<T: Copy>(list: &mut List<T>, items: &[T]) -> Option<Range<usize>> {
     let first_page = if list.is_empty() { PAGE / size_of::<T>() } else { 0 };
     list.try_reserve(items.len().max(first_page)).ok()?;

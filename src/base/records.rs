@@ -37,6 +37,7 @@ pub fn new<T>(build: impl FnOnce() -> T) -> Option<NonNull<T>> {
     Some(record)
 }
 
+#[inline(never)]
 fn allocate(lines: usize) -> Option<NonNull<Link>> {
     let mut store = STORE.lock();
     if let Some(record) = NonNull::new(store.free[lines]) {
@@ -66,10 +67,18 @@ pub unsafe fn free<T: ?Sized>(record: NonNull<T>) {
     unsafe {
         let lines = size_of_val(record.as_ref()).div_ceil(LINE);
         record.drop_in_place();
-        let mut store = STORE.lock();
-        record.cast().write(Link(store.free[lines]));
-        store.free[lines] = record.cast().as_ptr();
+        keep(record.cast(), lines);
     }
+}
+
+/// # Safety
+/// The record has so many lines, and nothing uses it any more.
+#[inline(never)]
+unsafe fn keep(record: NonNull<Link>, lines: usize) {
+    let mut store = STORE.lock();
+    // SAFETY: the caller hands over the memory.
+    unsafe { record.write(Link(store.free[lines])) };
+    store.free[lines] = record.as_ptr();
 }
 
 /// Returns every slab to the system.

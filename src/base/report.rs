@@ -108,6 +108,7 @@ pub(crate) fn heap_name(name: &[u8], handle: *mut ()) -> impl fmt::Display {
 }
 
 /// Reports one short line.
+#[inline(never)]
 pub(crate) fn send(kind: vth_report_kind, address: *const u8, text: fmt::Arguments) {
     deliver(kind, address, text::format(&mut [0; 512], format_args!("vtheap: {text}")));
 }

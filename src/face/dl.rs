@@ -1,5 +1,6 @@
 //! An allocator as a `DLKR::DLAllocator`, in each of the three layouts.
 
+use core::any::TypeId;
 use core::ffi::{c_int, c_void};
 use core::marker::PhantomData;
 use core::mem::offset_of;
@@ -12,6 +13,7 @@ use crate::abi::{
 use crate::allocator::{Align, Allocator, Route, or_null};
 use crate::base::report::{self, VTH_REPORT_IN_USE};
 use crate::handle::{Handle, Header, Node};
+use crate::heap::Heap;
 use crate::registry;
 
 /// The `DLAllocator*` for a layout, if it is a known one.
@@ -70,22 +72,31 @@ impl<V> Prefixed<V> {
 
 /// The table pointer of each of a header's objects.
 pub(super) fn tables<A: Allocator>() -> [*mut (); 3] {
+    if TypeId::of::<A>() == TypeId::of::<Heap>() {
+        tables_for::<Heap, false>()
+    } else {
+        tables_for::<A, true>()
+    }
+}
+
+fn tables_for<A: Allocator, const COMPACT: bool>() -> [*mut (); 3] {
     [
-        const { &Slots::<A, VTH_DL_MSVC>::MSVC }.entry(),
-        const { &Slots::<A, VTH_DL_ITANIUM>::ITANIUM }.entry(),
-        const { &Slots::<A, VTH_DL_GAME>::MSVC }.entry(),
+        const { &Slots::<A, VTH_DL_MSVC, COMPACT>::MSVC }.entry(),
+        const { &Slots::<A, VTH_DL_ITANIUM, COMPACT>::ITANIUM }.entry(),
+        const { &Slots::<A, VTH_DL_GAME, COMPACT>::MSVC }.entry(),
     ]
 }
 
-/// The slots for one allocator type and one layout.
+/// The slots for one allocator type and one layout. The reallocating slots of a `COMPACT` set hold no second copy
+/// of the paths that allocate and free.
 ///
 /// Each is `unsafe` for the same reason: `this` must be the object for `LAYOUT` in a live `Node<A>`.
 /// That holds for any virtual call, since no other object points to these tables.
-struct Slots<A, const LAYOUT: vth_dl_layout>(PhantomData<A>);
+struct Slots<A, const LAYOUT: vth_dl_layout, const COMPACT: bool>(PhantomData<A>);
 
 type Pointer = *mut c_void;
 
-impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
+impl<A: Allocator, const LAYOUT: vth_dl_layout, const COMPACT: bool> Slots<A, LAYOUT, COMPACT> {
     const GAME: bool = LAYOUT == VTH_DL_GAME;
 
     const MSVC: Prefixed<vth_dl_msvc_vtable> =
@@ -101,10 +112,10 @@ impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
         get_allocator_id: Self::get_allocator_id,
         unk0x10: minus_one,
         get_heap_flags: Self::get_heap_flags,
-        get_heap_capacity: Self::get_heap_capacity,
-        get_heap_size: Self::get_heap_size,
-        get_heap_backing_capacity: Self::get_heap_backing_capacity,
-        get_heap_allocation_count: Self::get_heap_allocation_count,
+        get_heap_capacity,
+        get_heap_size: get_heap_size::<LAYOUT>,
+        get_heap_backing_capacity: get_heap_backing_capacity::<LAYOUT>,
+        get_heap_allocation_count,
         msize: Self::msize,
         allocate: Self::allocate::<false>,
         allocate_aligned: Self::allocate_aligned::<false>,
@@ -122,7 +133,7 @@ impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
         unk0xB0: never,
         lock: Self::lock,
         unlock: Self::unlock,
-        get_block: Self::get_block,
+        get_block: get_block::<LAYOUT>,
     };
 
     #[inline(always)]
@@ -146,28 +157,6 @@ impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
         // SAFETY: `this` is a slot's, and the parameter is a C++ reference.
         unsafe { flags.write(Self::node(this).header.heap_flags.get().cast_signed()) };
         flags
-    }
-
-    unsafe extern "C" fn get_heap_capacity(this: Pointer) -> usize {
-        // SAFETY: `this` is a slot's.
-        unsafe { Self::node(this) }.allocator.stats().capacity
-    }
-
-    unsafe extern "C" fn get_heap_size(this: Pointer) -> usize {
-        // SAFETY: `this` is a slot's.
-        let stats = unsafe { Self::node(this) }.allocator.stats();
-        if Self::GAME { stats.capacity.saturating_sub(stats.live_bytes) } else { stats.live_bytes }
-    }
-
-    unsafe extern "C" fn get_heap_backing_capacity(this: Pointer) -> usize {
-        // SAFETY: `this` is a slot's.
-        let stats = unsafe { Self::node(this) }.allocator.stats();
-        if Self::GAME { stats.largest_request } else { stats.available_bytes }
-    }
-
-    unsafe extern "C" fn get_heap_allocation_count(this: Pointer) -> usize {
-        // SAFETY: `this` is a slot's.
-        unsafe { Self::node(this) }.allocator.stats().live_blocks
     }
 
     unsafe extern "C" fn msize(this: Pointer, block: Pointer) -> usize {
@@ -212,6 +201,9 @@ impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
         // SAFETY: `this` is a slot's, and the caller gives the block up.
         unsafe {
             let allocator = &Self::node(this).allocator;
+            if COMPACT && (block.is_null() || size == 0) {
+                return allocate_or_free::<A, SECOND>(allocator, block, size, align);
+            }
             match NonNull::new(block.cast()) {
                 None => Self::allocate_aligned::<SECOND>(this, size, alignment),
                 Some(_) if size == 0 => {
@@ -246,13 +238,56 @@ impl<A: Allocator, const LAYOUT: vth_dl_layout> Slots<A, LAYOUT> {
         // SAFETY: `this` is a slot's.
         unsafe { Self::node(this) }.header.mutex.unlock();
     }
+}
 
-    /// To a game this slot asks for a damaged block.
-    unsafe extern "C" fn get_block(this: Pointer, address: Pointer) -> Pointer {
-        // SAFETY: `this` is a slot's.
-        let allocator = &unsafe { Self::node(this) }.allocator;
-        if Self::GAME { ptr::null_mut() } else { or_null(allocator.block_of(address.cast())) }
+/// A reallocation that is an allocation or a free.
+///
+/// # Safety
+/// The caller gives the block up.
+#[inline(never)]
+pub(super) unsafe fn allocate_or_free<A: Allocator, const SECOND: bool>(
+    on: &A,
+    block: Pointer,
+    size: usize,
+    align: Align,
+) -> Pointer {
+    if block.is_null() {
+        return or_null(Route::slots(SECOND).allocate(on, size, align));
     }
+    // SAFETY: the contract is the same.
+    unsafe { Route::slots(SECOND).deallocate(on, block.cast()) };
+    ptr::null_mut()
+}
+
+// These are slow enough for every type to share them.
+
+unsafe extern "C" fn get_heap_capacity(this: Pointer) -> usize {
+    // SAFETY: `this` is a slot's.
+    unsafe { owner_of(this) }.stats().capacity
+}
+
+unsafe extern "C" fn get_heap_size<const LAYOUT: vth_dl_layout>(this: Pointer) -> usize {
+    // SAFETY: `this` is a slot's.
+    let stats = unsafe { owner_of(this) }.stats();
+    if LAYOUT == VTH_DL_GAME { stats.capacity.saturating_sub(stats.live_bytes) } else { stats.live_bytes }
+}
+
+unsafe extern "C" fn get_heap_backing_capacity<const LAYOUT: vth_dl_layout>(this: Pointer) -> usize {
+    // SAFETY: `this` is a slot's.
+    let stats = unsafe { owner_of(this) }.stats();
+    if LAYOUT == VTH_DL_GAME { stats.largest_request } else { stats.available_bytes }
+}
+
+unsafe extern "C" fn get_heap_allocation_count(this: Pointer) -> usize {
+    // SAFETY: `this` is a slot's.
+    unsafe { owner_of(this) }.stats().live_blocks
+}
+
+/// To a game this slot asks for a damaged block.
+unsafe extern "C" fn get_block<const LAYOUT: vth_dl_layout>(this: Pointer, address: Pointer) -> Pointer {
+    // SAFETY: `this` is a slot's.
+    let handle = unsafe { owner_of(this) };
+    if LAYOUT == VTH_DL_GAME { ptr::null_mut() } else { or_null(handle.block_of(address.cast())) }
 }
 
 // Every table has the same destructors, which is how `handle_of` knows one.

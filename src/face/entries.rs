@@ -1,5 +1,6 @@
 //! Tells the stack table which functions an allocator is entered by, so that its reports start at the caller.
 
+use super::dl::allocate_or_free;
 use crate::abi::vth_dl_msvc_vtable;
 use crate::allocator::Allocator;
 use crate::base::stacks::{is_entry, note_entries};
@@ -9,6 +10,7 @@ use crate::handle::Handle;
 pub fn note<A: Allocator>(handle: Handle) {
     if !is_entry(A::allocate as _) {
         note_faces(handle);
+        note_entries(&[allocate_or_free::<A, false> as _, allocate_or_free::<A, true> as _]);
         note_entries(&[A::allocate_zeroed as _, A::reallocate as _, A::deallocate as _, A::allocate as _]);
     }
 }

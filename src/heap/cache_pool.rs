@@ -41,6 +41,7 @@ impl Heap {
     /// Pools this heap's only cache, if it can. No block may be live, and no span an orphan.
     ///
     /// Its entries stay in the bin map, since no other heap has their key.
+    #[inline(never)]
     pub(super) fn pool_cache(&self, cache: &'static Cache) -> bool {
         let mut bytes = 0;
         for span in self.lock(&cache.spans).spans() {

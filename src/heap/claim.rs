@@ -56,6 +56,7 @@ impl Stopped {
 
 impl Heap {
     /// Local, remote and span bins alike.
+    #[inline(never)]
     pub(super) fn for_each_bin(&self, cache: &Cache, mut visit: impl FnMut(&Bin)) {
         cache.bins().for_each(|(_, _, bin)| visit(bin));
         if cache.spans.span_bins.get() > 0 {

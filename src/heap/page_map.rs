@@ -73,7 +73,7 @@ pub fn cover(start: usize, pages: usize) -> Option<()> {
 }
 
 /// Points the pages of a covered range at a span.
-#[inline]
+#[inline(never)]
 pub fn set(mut start: usize, mut pages: usize, span: Option<&'static Span>) {
     let span = span.map_or(ptr::null(), ptr::from_ref).cast_mut();
     while pages > 0

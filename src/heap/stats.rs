@@ -13,6 +13,7 @@ const MOST_COUNTED_BINS: usize = 256;
 
 impl Heap {
     /// A cache's part of the live blocks.
+    #[inline(never)]
     pub(super) fn live_in(&self, cache: &Cache) -> Amount {
         let mut live = self.lock(&cache.spans).lent();
         cache.bins().for_each(|(_, class, bin)| live -= Amount::of(bin.len(), class.size()));

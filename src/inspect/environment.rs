@@ -50,7 +50,8 @@ fn number(name: &CStr) -> Option<usize> {
     let value = variable(name, buffer).filter(|value| !value.is_empty())?;
     let number = str::from_utf8(value).ok().and_then(|value| value.parse().ok());
     if number.is_none() {
-        complain(format_args!("{name:?} is ignored, because it is not a whole number"));
+        let name = name.to_str().unwrap_or_default();
+        complain(format_args!("\"{name}\" is ignored, because it is not a whole number"));
     }
     number
 }

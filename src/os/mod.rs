@@ -79,6 +79,7 @@ fn quietly<T>(call: impl FnOnce() -> T) -> T {
 }
 
 /// Zeroed, usable memory, aligned to 4 KiB. [`release`] gives it back.
+#[inline(never)]
 pub fn map(size: usize) -> Option<NonNull<u8>> {
     let start = reserve(size)?;
     // SAFETY: the range is the reservation just made, which nothing else knows of.

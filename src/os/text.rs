@@ -4,6 +4,7 @@ use core::ffi::CStr;
 use core::fmt::{self, Write};
 
 /// Formats into `buffer` as a C string. Text too long for it is cut between two characters.
+#[inline(never)]
 pub fn format<'a>(buffer: &'a mut [u8], text: fmt::Arguments) -> &'a CStr {
     let mut writer = Writer { buffer, length: 0 };
     let _ = writer.write_fmt(text);

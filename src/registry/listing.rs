@@ -6,20 +6,23 @@ use super::{REGISTRY, Registry};
 use crate::abi::status::{Error, VTH_NO_MEMORY};
 use crate::base::collections::{List, Text, intern, list, map, push};
 use crate::base::sync;
+use crate::handle::Handle;
 use crate::inspect::{self, Summary};
 use crate::wrapper::debug::Debug;
 
 impl Registry {
     /// Oldest first. A debug allocator's own heap is left out, and so is an ended heap that holds no block.
     fn summaries(&self) -> Option<List<Summary>> {
-        let (mut summaries, mut own_heaps) = (list(), map());
+        // A type of map that the library has already.
+        let (mut summaries, mut own_heaps) = (list(), map::<u64, usize>());
+        let key = |handle: Handle| handle.as_ptr::<()>().addr() as u64;
         // A debug allocator is newer than its heap.
         for handle in self.newest_first().take_while(|_| !sync::is_damaged()) {
             if let Some(heap) = handle.downcast().and_then(Debug::own_heap) {
-                intern(&mut own_heaps, heap.as_ptr::<()>(), || Some(()))?;
+                intern(&mut own_heaps, key(heap), || Some(0))?;
             }
             let is_gone = handle.header().ended.is_linked() && handle.stats().live_blocks == 0;
-            if !is_gone && !own_heaps.contains_key(&handle.as_ptr()) {
+            if !is_gone && !own_heaps.contains_key(&key(handle)) {
                 push(&mut summaries, Summary::of(handle))?;
             }
         }

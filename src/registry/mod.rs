@@ -99,6 +99,7 @@ pub struct Reservation {
 }
 
 impl Reservation {
+    #[inline(never)]
     pub fn new(pin: Pin) -> Result<Self, Error> {
         // Before the first lock is taken, so that no `fork` finds it held.
         os::install_hooks(&HOOKS).ok_or(Error(VTH_NO_MEMORY))?;
@@ -111,6 +112,7 @@ impl Reservation {
     }
 
     /// Lists an allocator, gives it an id, and keeps the module loaded for it.
+    #[inline(never)]
     pub fn enlist(mut self, handle: Handle) {
         keep(self.pin.take());
         core::mem::forget(self);

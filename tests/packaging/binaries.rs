@@ -9,7 +9,7 @@ use object::{Object, ObjectSection};
 use crate::native::{self, Link, Run, Toolchain, in_checkout};
 use crate::{exports, systems};
 
-const SIZE_LIMIT: u64 = 650 << 10;
+const SIZE_LIMIT: u64 = 500 << 10;
 
 /// The functions that vtheap.h declares, sorted.
 pub fn declared_functions() -> Vec<String> {

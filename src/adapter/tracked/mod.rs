@@ -151,7 +151,7 @@ fn diagnose(index: &Index, address: usize) -> vth_report_kind {
 
 // SAFETY: blocks are the supplier's, which gets one back only as it leaves the index.
 unsafe impl<S: Supplier> Allocator for Tracked<S> {
-    #[inline(always)]
+    #[inline(never)]
     fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
         let block = self.supplier.allocate(Supplied::usable(size)?, align)?;
         self.index.insert_small(block).or_else(|| self.record_slow(block.start, block.size, block.tag))?;
@@ -187,7 +187,7 @@ unsafe impl<S: Supplier> Allocator for Tracked<S> {
         }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn deallocate(&self, start: *mut u8) {
         // SAFETY: the caller gives the block up.
         unsafe {

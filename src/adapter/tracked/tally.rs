@@ -52,6 +52,7 @@ impl Tallies {
     }
 
     /// Live blocks and their bytes. A call in flight can make a sum negative, which counts as 0.
+    #[inline(never)]
     pub fn totals(&self) -> (usize, usize) {
         let sum = |shared: &AtomicUsize, count: fn(&Tally) -> usize| {
             let total = self.claimed.iter().map(count).fold(shared.load(Relaxed), usize::wrapping_add);

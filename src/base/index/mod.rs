@@ -232,6 +232,7 @@ impl Index {
         })
     }
 
+    #[inline(never)]
     pub fn for_each(&self, visit: &mut dyn FnMut(Supplied)) {
         self.small.for_each(|key, entry| entry.block(key).into_iter().for_each(&mut *visit));
         self.large.for_each(|_, entry| entry.block().into_iter().for_each(&mut *visit));

@@ -119,12 +119,12 @@ fn without_return_type(function: &str) -> &str {
             b'<' => depth += 1,
             b'>' => depth -= 1,
             b'(' if depth == 0 => break,
-            b' ' if depth == 0 && function[..at].ends_with("operator") => break,
+            b' ' if depth == 0 && function.as_bytes()[..at].ends_with(b"operator") => break,
             b' ' if depth == 0 => start = at + 1,
             _ => {}
         }
     }
-    &function[start..]
+    function.get(start..).unwrap_or(function)
 }
 
 /// A stack from the call into the library outwards.

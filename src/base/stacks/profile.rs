@@ -35,6 +35,7 @@ fn sort(rows: &mut [Row], order: &dyn Fn(&Row, &Row) -> Ordering) {
     rows.sort_unstable_by(order);
 }
 
+#[inline(never)]
 fn total(rows: &[Row]) -> (usize, usize) {
     rows.iter().fold((0, 0), |(blocks, bytes), row| (blocks + row.blocks, bytes + row.bytes))
 }
@@ -65,7 +66,7 @@ impl Profile {
             table::write(&mut text, row.stack, naming, writer).ok()?;
             row.text = Run::new(start..text.len())?;
         }
-        let text_of = |row: &Row| &text[row.text.range()];
+        let text_of = |row: &Row| row.text.of(&text);
         sort(&mut self.rows, &|one, other| text_of(one).cmp(text_of(other)));
         for same in self.rows.chunk_by(|one, other| text_of(one) == text_of(other)) {
             let (blocks, bytes) = total(same);
@@ -77,7 +78,7 @@ impl Profile {
     /// A line for each stack: its frames from the outermost in, with `;` between, then its bytes.
     pub fn folded(self, naming: Naming) -> Option<Text> {
         let ((rows, text), mut out) = (self.written(naming, frame::write_folded)?, Text::new());
-        rows.iter().try_for_each(|row| writeln!(out, "{} {}", &text[row.text.range()], row.bytes)).ok()?;
+        rows.iter().try_for_each(|row| writeln!(out, "{} {}", row.text.of(&text), row.bytes)).ok()?;
         Some(out)
     }
 
@@ -86,7 +87,7 @@ impl Profile {
         let (mut rows, text) = self.written(naming, frame::write_indented).ok_or(fmt::Error)?;
         // Each frame's line starts with a line break.
         let site_of =
-            |row: &Row| text[row.text.range()].split('\n').nth(1).unwrap_or_default().trim_ascii_start();
+            |row: &Row| row.text.of(&text).split('\n').nth(1).unwrap_or_default().trim_ascii_start();
         let same_site = |one: &Row, other: &Row| site_of(one) == site_of(other);
         sort(&mut rows, &|one, other| site_of(one).cmp(site_of(other)));
         for site in rows.chunk_by_mut(same_site) {
@@ -102,7 +103,7 @@ impl Profile {
             write!(out, "\n  leaked {bytes} bytes in {blocks} block(s) from {}", site_of(&site[0]))?;
             let (shown, others) = site.split_at(site.len().min(STACKS_PER_SITE));
             for Row { sample: (start, size), blocks, text: stack, .. } in shown {
-                let stack = &text[stack.range()];
+                let stack = stack.of(&text);
                 write!(out, "\n    {blocks} like block {:p} of {size} bytes, allocated in:{stack}", *start)?;
             }
             if !others.is_empty() {

@@ -48,6 +48,11 @@ pub enum Naming {
 pub struct Run(u32, u32);
 
 impl Run {
+    /// Indexing would bring in the Unicode tables, for its panic message.
+    pub fn of(self, text: &str) -> &str {
+        text.get(self.range()).expect("a run is of whole characters")
+    }
+
     pub fn new(range: Range<usize>) -> Option<Self> {
         Some(Self(range.start as u32, range.end.try_into().ok()?))
     }
@@ -90,6 +95,16 @@ struct Table {
 }
 
 impl Table {
+    #[inline(never)]
+    fn index(&self, key: u64) -> Option<usize> {
+        self.indices.get(&key).copied()
+    }
+
+    #[inline(never)]
+    fn note_index(&mut self, key: u64, index: usize) -> Option<usize> {
+        collections::intern(&mut self.indices, key, || Some(index)).copied()
+    }
+
     const fn new() -> Self {
         Self {
             indices: map(),
@@ -122,12 +137,12 @@ fn index_of<T>(
     prepare: impl FnOnce() -> Option<T>,
     add: impl FnOnce(&mut Table, T) -> Option<usize>,
 ) -> Option<usize> {
-    let known = || TABLE.lock().indices.get(&key).copied();
-    known().or_else(|| {
+    let known = TABLE.lock().index(key);
+    known.or_else(|| {
         let prepared = prepare()?;
         let mut table = TABLE.lock();
-        let index = table.indices.get(&key).copied().or_else(|| add(&mut table, prepared))?;
-        collections::intern(&mut table.indices, key, || Some(index)).copied()
+        let index = table.index(key).or_else(|| add(&mut table, prepared))?;
+        table.note_index(key, index)
     })
 }
 
@@ -217,7 +232,7 @@ fn look_up_in_one_image(wanted: &[StackId]) -> Option<()> {
     let mut table = TABLE.lock();
     for (&site, &position) in &chosen {
         let start = table.names.len();
-        table.names.write_str(runs.get(position).map_or("", |run| &text[run.range()])).ok()?;
+        table.names.write_str(runs.get(position).map_or("", |run| run.of(&text))).ok()?;
         table.sites[site as usize].names = Run::new(start..table.names.len());
     }
     Some(())
@@ -255,8 +270,7 @@ pub fn write(out: &mut dyn Write, stack: StackId, naming: Naming, writer: Writer
         let Site { image, offset, is_entry, names } = table.sites[index as usize];
         let path = table.path(image).strip_suffix(b"\0").unwrap_or_default();
         let module = path.rsplit(|byte| b"/\\".contains(byte)).next().unwrap_or_default();
-        let names =
-            names.filter(|_| naming == Naming::Symbols).map_or("", |names| &table.names[names.range()]);
+        let names = names.filter(|_| naming == Naming::Symbols).map_or("", |names| names.of(&table.names));
         for line in if names.is_empty() { "\t" } else { names }.split_terminator('\n') {
             let (function, source) = line.split_once('\t').unwrap_or_default();
             let mut frame = Frame { function, source, module, offset, is_entry, is_skipped: false };

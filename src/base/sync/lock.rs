@@ -81,14 +81,40 @@ impl RawLock {
     #[inline]
     pub(super) fn release(&self) {
         os::tools::release(self);
+        if self.state.swap(FREE, Release) == CONTENDED {
+            self.wake();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wake(&self) {
         // A killed thread may also have held the system's list of sleepers.
-        if self.state.swap(FREE, Release) == CONTENDED && !os::other_threads_are_dead() {
+        if !os::other_threads_are_dead() {
             wake_one(&self.state);
         }
     }
 
+    #[inline(never)]
+    fn acquire_out_of_line(&self) -> Entry {
+        self.acquire()
+    }
+
+    #[inline(always)]
+    fn leave(&self, entry: Entry) {
+        if entry != Entry::Passed {
+            self.release();
+        }
+    }
+
+    #[inline(never)]
+    fn leave_out_of_line(&self, entry: Entry) {
+        self.leave(entry);
+    }
+
     /// Keeps other threads out until [`RawLock::thaw`], as for a `fork`, whose child must find the data whole.
     /// This thread can still take the lock meanwhile.
+    #[inline(never)]
     pub fn freeze(&self) {
         self.acquire();
         self.frozen_by.store(os::thread_id(), Relaxed);
@@ -103,6 +129,7 @@ impl RawLock {
         self.frozen_by.load(Relaxed) == os::thread_id()
     }
 
+    #[inline(never)]
     pub fn thaw(&self) {
         if self.is_frozen_here() {
             self.frozen_by.store(0, Relaxed);
@@ -111,16 +138,20 @@ impl RawLock {
     }
 }
 
+/// A `HOT` one is taken and released in line. The rest share one copy of that code, which hundreds of places need.
 #[derive(Default)]
-pub struct Lock<T> {
+pub struct Lock<T, const HOT: bool = false> {
     raw: RawLock,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: the value is reached only through a guard, and one guard exists at a time.
-unsafe impl<T: Send> Sync for Lock<T> {}
+pub type HotLock<T> = Lock<T, true>;
+pub type HotGuard<'a, T> = Guard<'a, T, true>;
 
-impl<T> Lock<T> {
+// SAFETY: the value is reached only through a guard, and one guard exists at a time.
+unsafe impl<T: Send, const HOT: bool> Sync for Lock<T, HOT> {}
+
+impl<T, const HOT: bool> Lock<T, HOT> {
     /// The value's offset, for debuggers.
     pub const VALUE: usize = core::mem::offset_of!(Self, value);
 
@@ -132,12 +163,12 @@ impl<T> Lock<T> {
     }
 
     #[inline]
-    pub fn lock(&self) -> Guard<'_, T> {
-        Guard { lock: self, entry: self.raw.acquire() }
+    pub fn lock(&self) -> Guard<'_, T, HOT> {
+        Guard { lock: self, entry: if HOT { self.raw.acquire() } else { self.raw.acquire_out_of_line() } }
     }
 
     #[inline]
-    pub fn try_lock(&self) -> Option<Guard<'_, T>> {
+    pub fn try_lock(&self) -> Option<Guard<'_, T, HOT>> {
         self.raw.try_acquire().then(|| Guard { lock: self, entry: Entry::Took })
     }
 
@@ -146,12 +177,12 @@ impl<T> Lock<T> {
     }
 }
 
-pub struct Guard<'a, T> {
-    lock: &'a Lock<T>,
+pub struct Guard<'a, T, const HOT: bool = false> {
+    lock: &'a Lock<T, HOT>,
     entry: Entry,
 }
 
-impl<T> Guard<'_, T> {
+impl<T, const HOT: bool> Guard<'_, T, HOT> {
     /// Whether the last holder was killed, perhaps half-way through a change. See [`is_damaged`].
     #[inline]
     pub fn was_abandoned(&self) -> bool {
@@ -159,7 +190,7 @@ impl<T> Guard<'_, T> {
     }
 }
 
-impl<T> Deref for Guard<'_, T> {
+impl<T, const HOT: bool> Deref for Guard<'_, T, HOT> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -168,18 +199,16 @@ impl<T> Deref for Guard<'_, T> {
     }
 }
 
-impl<T> DerefMut for Guard<'_, T> {
+impl<T, const HOT: bool> DerefMut for Guard<'_, T, HOT> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: no other thread can run with a guard of this lock.
         unsafe { &mut *self.lock.value.get() }
     }
 }
 
-impl<T> Drop for Guard<'_, T> {
+impl<T, const HOT: bool> Drop for Guard<'_, T, HOT> {
     #[inline]
     fn drop(&mut self) {
-        if self.entry != Entry::Passed {
-            self.lock.raw.release();
-        }
+        if HOT { self.lock.raw.leave(self.entry) } else { self.lock.raw.leave_out_of_line(self.entry) }
     }
 }

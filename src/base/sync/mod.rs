@@ -10,7 +10,7 @@ pub use crate::os::yield_now as pause;
 use crate::os::{self, wait, wake_one};
 
 pub use field::{Field, Word};
-pub use lock::{Guard, Lock, RawLock, VisitLock, is_damaged};
+pub use lock::{Guard, HotGuard, HotLock, Lock, RawLock, VisitLock, is_damaged};
 pub use recursive::RecursiveMutex;
 
 /// Tries for a held lock before sleeping. Most sections are shorter than a system call.

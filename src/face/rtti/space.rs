@@ -24,6 +24,7 @@ impl Space {
         (end <= WORDS).then(|| self.used = end).map(|()| room.cast())
     }
 
+    #[inline(never)]
     pub fn put<T>(&mut self, value: T) -> Option<*mut T> {
         // SAFETY: the room is unused, and fits a `T`.
         self.reserve::<T>(1).inspect(|room| unsafe { room.write(value) })

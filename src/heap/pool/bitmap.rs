@@ -74,7 +74,7 @@ impl<'a> Bitmap<'a> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn count(self, range: Range<usize>) -> usize {
         self.words(range).map(|(_, word, mask)| (word.get() & mask).count_ones() as usize).sum()
     }

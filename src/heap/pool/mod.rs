@@ -23,7 +23,7 @@ use super::bin_map::BinMap;
 use super::page_map::{self, PAGE};
 use super::span::{self, Span, SpanList};
 use crate::base::records;
-use crate::base::sync::{self, Field, Guard, Lock, VisitLock};
+use crate::base::sync::{self, Field, HotGuard, HotLock, Lock, VisitLock};
 use crate::os;
 use bitmap::{Bitmap, Fact};
 use chunk::Chunk;
@@ -63,7 +63,7 @@ pub struct Pool {
     /// Held while pages are purged or address space changes, and taken before the state's lock. It holds the
     /// bin map's table.
     system: Lock<Area>,
-    state: Lock<State>,
+    state: HotLock<State>,
     pub bin_map: BinMap,
     is_region: bool,
     /// Hints, which spare most calls from taking a lock.
@@ -101,7 +101,7 @@ impl Pool {
         vacant.in_region.set(is_region);
         let pool = Self {
             system: Lock::new(table),
-            state: Lock::new(State::new(vacant)),
+            state: HotLock::new(State::new(vacant)),
             bin_map,
             is_region,
             has_surplus: Field::default(),
@@ -131,7 +131,7 @@ impl Pool {
     }
 
     #[inline]
-    fn state(&self) -> Guard<'_, State> {
+    fn state(&self) -> HotGuard<'_, State> {
         let mut state = self.state.lock();
         if state.was_abandoned() {
             Self::start_afresh(&mut state);
@@ -148,7 +148,7 @@ impl Pool {
 
     /// The state, with the records that a change needs.
     #[inline]
-    fn stocked(&self) -> Option<Guard<'_, State>> {
+    fn stocked(&self) -> Option<HotGuard<'_, State>> {
         let mut state = self.state();
         while !state.is_well_stocked() {
             drop(state);
@@ -244,7 +244,7 @@ impl Pool {
         None
     }
 
-    #[inline]
+    #[inline(never)]
     pub fn give_back(&self, spans: impl IntoIterator<Item = &'static Span>) {
         let mut state = self.state();
         spans.into_iter().take_while(|_| !sync::is_damaged()).for_each(|span| state.merge(span, true));

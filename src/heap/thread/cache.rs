@@ -3,7 +3,7 @@
 use core::ptr;
 
 use super::span_lists::{Owner, SpanLists};
-use crate::base::sync::{Field, Lock};
+use crate::base::sync::{Field, HotLock};
 use crate::heap::bin::Bin;
 use crate::heap::block::Chain;
 use crate::heap::class::{Class, Classes, PerClass};
@@ -61,7 +61,7 @@ pub struct Cache {
     pub(in crate::heap) bins: [PerClass<Bin>; 2],
     pub links: Links,
     /// Held by its thread in any slow path, and by whoever claims it. It also guards the next three fields.
-    pub habits: Lock<PerClass<Habit>>,
+    pub habits: HotLock<PerClass<Habit>>,
     /// The bins whose contents count. Any other is shut.
     pub(in crate::heap) in_use: [Field<Classes>; 2],
     /// Whether its thread has allocated.

@@ -5,7 +5,7 @@ use core::ops::{AddAssign, SubAssign};
 use core::ptr::{self, NonNull};
 
 use crate::base::records;
-use crate::base::sync::{self, Field, Guard, Lock, RawLock};
+use crate::base::sync::{self, Field, HotGuard, HotLock, RawLock};
 use crate::heap::bin::Bin;
 use crate::heap::bin_map::BinMap;
 use crate::heap::block::{Block, Chain, Run};
@@ -65,7 +65,7 @@ pub struct Pending {
 
 #[derive(Default)]
 pub struct SpanLists {
-    lists: Lock<Lists>,
+    lists: HotLock<Lists>,
     /// These three are written under the lock, and are hints without it.
     pub classes_with_room: Field<Classes>,
     pub pages_with_room: Field<usize>,
@@ -87,12 +87,12 @@ struct Lists {
 
 pub struct Locked<'a> {
     hints: &'a SpanLists,
-    lists: Guard<'a, Lists>,
+    lists: HotGuard<'a, Lists>,
     map: &'a BinMap,
 }
 
 impl SpanLists {
-    const LISTS: usize = offset_of!(Self, lists) + Lock::<Lists>::VALUE;
+    const LISTS: usize = offset_of!(Self, lists) + HotLock::<Lists>::VALUE;
     /// Offsets, for debuggers.
     pub const LENT: usize = Self::LISTS + offset_of!(Lists, lent);
     pub const WITH_BIN: usize = Self::LISTS + offset_of!(Lists, with_bin);

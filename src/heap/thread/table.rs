@@ -128,9 +128,13 @@ impl Table {
 
     /// The caches that there are when it is first advanced, which may be under the lock.
     pub fn iter(&self) -> impl Iterator<Item = &'static Cache> + Clone {
-        let all =
-            |newest: &Bucket| iter::successors(newest.acquire(), |cache| cache.links.next_in_heap.get());
-        iter::once(&self.newest).flat_map(all)
+        let mut next = None;
+        iter::from_fn(move || {
+            // A cache's link is read before it is yielded, since the caller may scrap it.
+            let cache = next.unwrap_or_else(|| self.newest.acquire());
+            next = Some(cache.and_then(|cache| cache.links.next_in_heap.get()));
+            cache
+        })
     }
 
     /// Keeps the set of caches as it is. A claim holds this too.

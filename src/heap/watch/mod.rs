@@ -90,7 +90,7 @@ impl Heap {
         let sampled = interval
             .and_then(|interval| self.allocate_sample(class, last_byte(size.max(1), align) + 1, interval));
         // The room in the sampler's spans is the last resort of any request.
-        let spare = || Some(self.allocate_from(self.watch.sampler.get()?, class).ok()?.hand_out());
+        let spare = || self.allocate_from_sampler(self.watch.sampler.get()?, class);
         let (block, usable) =
             sampled.or_else(|| Some((self.allocate_by_refill(class).or_else(spare)?, class.size())))?;
         self.report_allocation(block, usable);
@@ -134,6 +134,11 @@ impl Heap {
         if cache.bin(Side::Local, class).has_no_pop_limit() && !cache.is_sampler() {
             self.resume_countdown(cache, class, served);
         }
+    }
+
+    #[inline(never)]
+    fn allocate_from_sampler(&self, sampler: &'static Cache, class: Class) -> Option<NonNull<u8>> {
+        Some(self.allocate_from(sampler, class).ok()?.hand_out())
     }
 
     /// Brings a cache in line with the watch. It is new, or stopped.

@@ -10,7 +10,7 @@ pub struct Samples {
     /// A stack and the bytes that the sample stands for, by its heap and its address.
     live: Map<(usize, usize), (StackId, usize)>,
     /// Bytes that were live when their heap was destroyed, by stack.
-    leaked: Map<u32, usize>,
+    leaked: Map<u64, usize>,
 }
 
 const NONE: Samples = Samples { live: map(), leaked: map() };
@@ -45,7 +45,7 @@ impl Samples {
     pub fn final_profile(&self) -> Option<Profile> {
         let mut profile = self.profile(None)?;
         for (&stack, &bytes) in &self.leaked {
-            profile.add(StackId::from_bits(stack), ptr::null(), bytes)?;
+            profile.add(StackId::from_bits(stack as u32), ptr::null(), bytes)?;
         }
         Some(profile)
     }
@@ -58,7 +58,7 @@ pub fn remove(heap: *mut (), block: NonNull<u8>) {
 pub fn remove_all(heap: *mut (), as_leaks: bool) {
     with(|Samples { live, leaked }| {
         for (_, (stack, bytes)) in live.extract_if(|&(owner, _), _| owner == heap.addr()) {
-            if as_leaks && let Some(total) = intern(leaked, stack.bits(), || Some(0)) {
+            if as_leaks && let Some(total) = intern(leaked, stack.bits().into(), || Some(0)) {
                 *total += bytes;
             }
         }

@@ -118,7 +118,7 @@ impl Heap {
         let (sampler, stack) = (self.watch.sampler.get()?, stacks::capture(DEEP));
         let (block, usable) = match self.allocate_guarded(aligned_size, stack) {
             Some(block) => (block, aligned_size),
-            None => (self.allocate_from(sampler, class).ok()?.hand_out(), class.size()),
+            None => (self.allocate_from_sampler(sampler, class)?, class.size()),
         };
         self.record(block, stack, class.size().max(interval));
         Some((block, usable))

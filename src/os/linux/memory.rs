@@ -13,6 +13,7 @@ pub const RESERVATION_UNIT: usize = SYSTEM_PAGE;
 /// Whether [`commit`] is a system call, which is charged for at once.
 pub const COMMITS_EAGERLY: bool = false;
 
+#[inline(never)]
 fn reserve_near(hint: *mut u8, size: usize) -> Option<NonNull<u8>> {
     // Without MAP_NORESERVE, so that the kernel refuses a size that it could never back.
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
@@ -82,6 +83,7 @@ pub unsafe fn release_units(start: NonNull<u8>, size: usize) {
 
 /// # Safety
 /// The range is one whole reservation, and nothing uses it any more.
+#[inline(never)]
 pub unsafe fn release(start: NonNull<u8>, size: usize) {
     // SAFETY: nothing uses the range, nor any that was refused earlier.
     unsafe {

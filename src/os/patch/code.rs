@@ -44,11 +44,13 @@ impl Code {
         }
     }
 
+    #[inline(never)]
     pub fn emit(&mut self, bytes: &[u8]) -> Option<()> {
         bytes.iter().try_for_each(|&byte| self.place(byte).map(drop))
     }
 
     /// Emits an instruction whose last four bytes are its distance to the target.
+    #[inline(never)]
     pub fn emit_reaching(&mut self, opcode: &[u8], target: Address) -> Option<()> {
         self.emit(opcode)?;
         self.emit(&distance(self.here() + 4, target)?)

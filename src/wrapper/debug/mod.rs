@@ -91,6 +91,7 @@ pub struct Debug {
 }
 
 impl Debug {
+    #[inline(never)]
     pub fn new(inner: Inner, options: Options) -> Result<Self, Error> {
         let inner_limit = if is_foreign(&**inner) { usize::MAX } else { inner.stats().capacity };
         let (capacity, always_guard) = match inner {
@@ -142,6 +143,7 @@ impl Debug {
     }
 
     /// The number of live blocks, and their bytes. A call in flight can make a sum negative, which counts as 0.
+    #[inline(never)]
     fn live(&self) -> (usize, usize) {
         let (blocks, bytes) = self.quarantine.shards().fold((0isize, 0isize), |(blocks, bytes), shard| {
             (blocks.wrapping_add_unsigned(shard.live_blocks), bytes.wrapping_add_unsigned(shard.live_bytes))

@@ -14,7 +14,7 @@ use intrusive_collections::{LinkedList, LinkedListLink, UnsafeRef, intrusive_ada
 
 use super::block::{Block, State};
 use crate::base::records;
-use crate::base::sync::{Field, Guard, Lock, VisitLock};
+use crate::base::sync::{Field, HotGuard, HotLock, VisitLock};
 use crate::os;
 
 const SHARDS: usize = 32;
@@ -108,7 +108,7 @@ impl Shard {
 #[derive(Default)]
 #[repr(align(64))]
 struct Slot {
-    shard: Lock<Shard>,
+    shard: HotLock<Shard>,
 }
 
 /// Written once for each batch, and so kept apart from what each call reads.
@@ -139,6 +139,7 @@ fn own_shard() -> usize {
 }
 
 impl Quarantine {
+    #[inline(never)]
     pub fn new(limit: usize) -> Self {
         Self { limit, slots: Default::default(), totals: Totals::default() }
     }
@@ -159,17 +160,17 @@ impl Quarantine {
 
     /// The calling thread's shard.
     #[inline(always)]
-    pub fn lock(&self) -> Guard<'_, Shard> {
+    pub fn lock(&self) -> HotGuard<'_, Shard> {
         self.slots[own_shard()].shard.lock()
     }
 
     /// Each shard in turn.
-    pub fn shards(&self) -> impl Iterator<Item = Guard<'_, Shard>> {
+    pub fn shards(&self) -> impl Iterator<Item = HotGuard<'_, Shard>> {
         self.slots.iter().map(|slot| slot.shard.lock())
     }
 
     /// Every shard at once, so that no block can be made or freed.
-    pub fn lock_all(&self) -> [Guard<'_, Shard>; SHARDS] {
+    pub fn lock_all(&self) -> [HotGuard<'_, Shard>; SHARDS] {
         array::from_fn(|index| self.slots[index].shard.lock())
     }
 
@@ -269,7 +270,7 @@ impl Quarantine {
     /// The last freed block that started here. Its state is [`State::Released`] unless it is still held.
     pub fn recall(&self, start: *const u8) -> Option<Block> {
         let is_it = |block: &&mut Block| block.start().as_ptr().cast_const() == start;
-        let in_shard = |mut shard: Guard<Shard>| {
+        let in_shard = |mut shard: HotGuard<Shard>| {
             let recent = shard.blocks().filter(is_it).last().map(|block| (usize::MAX, *block));
             recent.or_else(|| {
                 let older = shard.released.iter().filter_map(|batch| {

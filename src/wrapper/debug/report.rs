@@ -49,6 +49,7 @@ impl Debug {
         stacks::write_history(out, stacks, self.naming())
     }
 
+    #[inline(never)]
     pub(super) fn report_damage(&self, block: Block, Damage { kind, offset }: Damage) {
         let fault = match kind {
             VTH_REPORT_OVERRUN => "an overrun",

@@ -136,6 +136,7 @@ impl<'a> Image<'a> {
     }
 
     /// The value of an entry in the dynamic section.
+    #[inline(never)]
     fn dynamic(&self, tag: u32) -> Option<usize> {
         let bytes = self.bytes_from(self.segments(elf::PT_DYNAMIC).next()?.1.start, elf::PT_DYNAMIC)?;
         let entries: &[Dyn64<LittleEndian>] = object::pod::slice_from_all_bytes(bytes).ok()?;

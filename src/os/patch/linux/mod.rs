@@ -71,6 +71,7 @@ pub fn map_at(address: Address, size: usize) -> Option<NonNull<u8>> {
 
 /// # Safety
 /// The range is mapped, and nothing needs an access that it loses.
+#[inline(never)]
 unsafe fn protect(start: Address, size: usize, protection: c_int) -> Option<()> {
     let page = ptr::with_exposed_provenance_mut(start & !(PAGE - 1));
     // SAFETY: the contract is the same.
@@ -103,6 +104,7 @@ pub unsafe fn make_executable(start: *mut u8, size: usize) -> Option<()> {
 ///
 /// # Safety
 /// Any thread may run the old code or the new, and the caller is inside [`exclusively`].
+#[inline(never)]
 pub unsafe fn write_code(address: Address, bytes: &[u8]) -> Option<()> {
     // SAFETY: the contract is the same.
     unsafe {
