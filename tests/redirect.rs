@@ -172,6 +172,15 @@ fn the_host_need_not_be_position_independent() {
 }
 
 #[test]
+fn a_functions_address_names_its_library_in_such_a_host() {
+    for toolchain in linux_toolchains().take(1) {
+        let host =
+            compile(toolchain, "by_function.cpp").link(Link::Shared).flag("-fno-pic").link_flag("-no-pie");
+        succeed_quietly(&mut host.program().command());
+    }
+}
+
+#[test]
 fn two_copies_of_the_library_each_redirect() {
     for setup in setups(toolchains().filter(|toolchain| toolchain.links().any(|link| link == Link::Static))) {
         let kinds = [setup.kinds("mod.cpp", 0).remove(0), setup.kinds("mod.cpp", 1).pop().unwrap()];

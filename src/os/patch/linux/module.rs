@@ -23,9 +23,9 @@ pub struct Module {
 }
 
 impl Module {
-    /// The module whose code or data holds the address.
+    /// The module whose code or data holds the address. A function's stub counts as the function.
     pub fn at(address: Address) -> Option<Self> {
-        let record = locate::<LinkMap>(address, RTLD_DL_LINKMAP)?.1;
+        let record = locate::<LinkMap>(past_stub(address)?, RTLD_DL_LINKMAP)?.1;
         // SAFETY: the caller's address keeps its module loaded.
         unsafe { Self::of(record.as_ref()?) }
     }
@@ -86,11 +86,7 @@ impl Module {
     /// Where this module's calls to a function end up, unless its import has been changed.
     pub fn provider_of(&self, name: &CStr, _library: Option<&CStr>) -> Provider {
         const RUNTIMES: [&CStr; 4] = [c"libc.so.6", c"libstdc++.so.6", c"libc++abi.so.1", c"libc++.so.1"];
-        let definition = match self.address_of(name) {
-            Some(stub) if is_stub(stub) => Self::named(c"").and_then(|program| program.next_definition(name)),
-            address => address,
-        };
-        match definition {
+        match self.address_of(name).and_then(past_stub) {
             Some(address) if self.contains(address) => Provider::Private,
             Some(address) if RUNTIMES.into_iter().filter_map(Self::named).any(|it| it.contains(address)) => {
                 Provider::Runtime(address)
@@ -132,8 +128,15 @@ fn locate<T>(address: Address, kind: c_int) -> Option<(libc::Dl_info, *const T)>
 }
 
 /// A program that is not position-independent gives a library's function the address of a stub of its own.
-fn is_stub(address: Address) -> bool {
-    // SAFETY: the symbol is null or in a loaded module's table.
-    let symbol = locate::<libc::Elf64_Sym>(address, RTLD_DL_SYMENT).and_then(|it| unsafe { it.1.as_ref() });
-    symbol.is_some_and(|symbol| symbol.st_shndx == object::elf::SHN_UNDEF)
+/// This gives the function for such an address, and any other address as it is.
+fn past_stub(address: Address) -> Option<Address> {
+    // SAFETY: the symbol is null or in a loaded module's table, and then its name is a C string.
+    unsafe {
+        match locate::<libc::Elf64_Sym>(address, RTLD_DL_SYMENT).map(|(about, it)| (about, it.as_ref())) {
+            Some((about, Some(symbol))) if symbol.st_shndx == object::elf::SHN_UNDEF => {
+                Module::named(c"")?.next_definition(CStr::from_ptr(about.dli_sname))
+            }
+            _ => Some(address),
+        }
+    }
 }
