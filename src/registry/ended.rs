@@ -7,6 +7,7 @@
 use intrusive_collections::{Bound, KeyAdapter, RBTree, RBTreeAtomicLink, UnsafeRef, intrusive_adapter};
 
 use super::{REGISTRY, member};
+use crate::abi::VTH_DEFAULT_HEAP_FLAGS;
 use crate::handle::{Handle, Header};
 use crate::wrapper::debug::Debug;
 
@@ -87,6 +88,7 @@ pub fn reuse_heap(options: u64) -> Option<Handle> {
         (its_options == options && ended.total - ended_at >= REUSE_DISTANCE).then_some(oldest)
     })?;
     heap.header().fate.reused.set(true);
+    heap.header().heap_flags.set(VTH_DEFAULT_HEAP_FLAGS);
     heap.header().attachments.forget_firsts();
     registry.give_id(heap);
     drop(registry);

@@ -112,6 +112,16 @@ inline void scoped_heaps_do_not_pile_up() {
     CHECK(seen.size() < 400);
 }
 
+inline void a_new_heap_has_the_default_flags() {
+    for (int round = 0; round < 300; round++) {
+        vth::heap heap("flagged");
+        vth::DLAllocator *dl = heap.as();
+        int flags = 0;
+        CHECK(dl->get_heap_flags(flags) == VTH_DEFAULT_HEAP_FLAGS);
+        CHECK(vth_set_heap_flags(heap.get(), 0x7B) == VTH_OK);
+    }
+}
+
 inline void a_region_is_free_once_its_heap_has_ended() {
     static char region[1 << 20];
     vth_heap_options options = VTH_HEAP_OPTIONS_INIT;
@@ -207,6 +217,7 @@ inline void test_owners() {
     an_ended_heap_is_continued_only_with_the_same_options();
 #endif
     scoped_heaps_do_not_pile_up();
+    a_new_heap_has_the_default_flags();
     a_region_is_free_once_its_heap_has_ended();
     an_owner_waits_for_those_that_use_it();
     an_arena_takes_its_blocks_along();
