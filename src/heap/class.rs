@@ -127,19 +127,25 @@ impl Class {
     }
 }
 
-impl Word for Class {
-    type Atomic = <u8 as Word>::Atomic;
+macro_rules! words {
+    ($($name:ident($inner:ty)),*) => {$(
+        impl Word for $name {
+            type Atomic = <$inner as Word>::Atomic;
 
-    #[inline(always)]
-    fn load(atomic: &Self::Atomic, order: Ordering) -> Self {
-        Self(atomic.load(order))
-    }
+            #[inline(always)]
+            fn load(atomic: &Self::Atomic, order: Ordering) -> Self {
+                Self(atomic.load(order))
+            }
 
-    #[inline(always)]
-    fn store(self, atomic: &Self::Atomic, order: Ordering) {
-        atomic.store(self.0, order);
-    }
+            #[inline(always)]
+            fn store(self, atomic: &Self::Atomic, order: Ordering) {
+                atomic.store(self.0, order);
+            }
+        }
+    )*};
 }
+
+words!(Class(u8), Classes(u64));
 
 pub struct PerClass<T>([T; CLASSES]);
 
@@ -174,20 +180,6 @@ impl Iterator for Classes {
         let class = (!self.is_empty()).then(|| Class(self.0.trailing_zeros() as u8))?;
         self.0 &= self.0 - 1;
         Some(class)
-    }
-}
-
-impl Word for Classes {
-    type Atomic = <u64 as Word>::Atomic;
-
-    #[inline(always)]
-    fn load(atomic: &Self::Atomic, order: Ordering) -> Self {
-        Self(atomic.load(order))
-    }
-
-    #[inline(always)]
-    fn store(self, atomic: &Self::Atomic, order: Ordering) {
-        atomic.store(self.0, order);
     }
 }
 

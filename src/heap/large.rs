@@ -112,6 +112,7 @@ impl Heap {
     }
 
     pub(super) fn free_large(&self, span: &'static Span) {
+        debug_assert!(span.is_large.get() && span.heap.get() == self.identity());
         if self.watch.is_on() {
             self.forget_large(span, span.block_size.get());
         }

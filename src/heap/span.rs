@@ -128,6 +128,7 @@ impl Span {
 
     /// Sets up fresh pages for small blocks, with none carved yet.
     pub fn format(&self, class: Class) {
+        debug_assert!(self.heap.get().is_null() && !self.is_extent.get() && self.bytes() >= class.size());
         self.start.update(|start| start.wrapping_add(class.stagger(start.addr(), self.bytes())));
         self.class.set(class);
         self.block_size.set(class.size());

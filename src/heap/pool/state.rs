@@ -113,6 +113,7 @@ impl State {
 
     #[inline]
     pub fn file(&mut self, extent: &'static Span, dirty_pages: usize) {
+        debug_assert!(!extent.is_extent.get() && dirty_pages <= extent.pages.get() as usize);
         extent.is_extent.set(true);
         extent.dirty_pages.set(dirty_pages as u32);
         self.dirty_pages += dirty_pages;
@@ -124,6 +125,7 @@ impl State {
     /// Returns how many of its pages are dirty.
     #[inline]
     pub fn unfile(&mut self, extent: &Span) -> usize {
+        debug_assert!(extent.is_extent.get());
         self.extents_for(extent).remove(extent);
         extent.is_extent.set(false);
         self.dirty_pages -= extent.dirty_pages.get() as usize;
@@ -147,6 +149,7 @@ impl State {
     /// Makes a span of some pages of an extent. The page map is left to the caller.
     #[inline]
     pub fn cut(&mut self, extent: &'static Span, pages: Range<usize>) -> Cut {
+        debug_assert!(!pages.is_empty() && pages.end <= Chunk::of(extent).pages_of(extent).end);
         let chunk = Chunk::of(extent);
         let (whole, bitmaps) = (chunk.pages_of(extent), chunk.bitmaps.borrow());
         let (dirty, kept) = (bitmaps.of(Fact::Dirty), bitmaps.of(Fact::Kept));
@@ -192,6 +195,7 @@ impl State {
     /// Frees a span's pages.
     #[inline]
     pub fn merge(&mut self, span: &'static Span, is_dirty: bool) {
+        debug_assert!(!span.is_extent.get() && span.regions.get() == 0);
         let chunk = Chunk::of(span);
         span.disown();
         chunk.bitmaps.borrow().of(Fact::Dirty).fill(chunk.pages_of(span), is_dirty);

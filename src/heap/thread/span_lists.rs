@@ -159,6 +159,7 @@ impl Locked<'_> {
     /// Takes in a span that has no bin and no entries in the bin map.
     #[inline]
     pub fn insert(&mut self, span: &'static Span, owner: Option<Owner>) {
+        debug_assert!(span.bin.get().is_none() && !span.is_large.get());
         span.lists.set(ptr::from_ref(self.hints).cast_mut().cast());
         self.lists.pages[span.class.get()] += span.pages.get();
         self.file::<true>(span);
@@ -168,6 +169,7 @@ impl Locked<'_> {
     /// Gives up a span. If it has a bin, no call can be under way on that.
     #[inline]
     pub fn remove(&mut self, span: &'static Span, pending: &mut Pending) {
+        debug_assert!(self.has(span));
         self.file::<false>(span);
         self.lists.pages[span.class.get()] -= span.pages.get();
         self.map.erase(span);
@@ -243,6 +245,7 @@ impl Locked<'_> {
         pop: impl Fn(&mut Chain) -> Option<Block>,
         pending: &mut Pending,
     ) -> Chain {
+        debug_assert!(self.has(span) && most > 0 && owner.bin.block_size() == span.block_size.get());
         let chain = self.refile(span, |this| {
             if this.detach_bin(span, pending) {
                 this.map.redirect(span, owner.bin);
@@ -273,6 +276,7 @@ impl Locked<'_> {
     /// Returns blocks to their span, from any thread.
     #[inline]
     pub fn take_back(&mut self, span: &'static Span, run: Run, pending: &mut Pending) {
+        debug_assert!(self.has(span) && span.grid().has_block_at(run.last.address()));
         self.write_off(run.chain.count, span.block_size.get(), pending);
         if sync::is_damaged() {
             return;
@@ -291,6 +295,7 @@ impl Locked<'_> {
     /// all but the last, which comes here and releases it.
     #[inline]
     pub fn catch(&mut self, span: &'static Span, block: Block, owner: Owner, pending: &mut Pending) {
+        debug_assert!(self.has(span) && span.grid().has_block_at(block.address()));
         let to_come = span.blocks_out().saturating_sub(1 + span.bin.get().map_or(0, |bin| bin.bin.len()));
         let may_change = to_come > 0 && !sync::is_damaged();
         let is_worthwhile = may_change && to_come >= FEWEST_TO_CATCH && self.map.covers(span);
