@@ -667,7 +667,7 @@ vth_status vth_set_id(struct vth_allocator *allocator, int32_t id);
 vth_status vth_set_heap_flags(struct vth_allocator *allocator, uint32_t flags);
 
 /**
- * Gives free memory back to the system now. Without it, that takes about two seconds of further use.
+ * Gives free memory back to the system now. Without it, later frees do that within a few seconds.
  */
 void vth_trim(struct vth_allocator *allocator);
 

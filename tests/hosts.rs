@@ -160,11 +160,14 @@ scenarios! {
     ended_threads_leave_their_free_memory_to_new_ones: BOTH, None;
     trim_reaches_the_caches_of_sleeping_threads: BOTH, None;
     light_use_reaches_the_caches_of_sleeping_threads: BOTH, None;
+    threads_that_take_turns_share_their_memory: BOTH, None;
     an_empty_region_is_within_reach_while_threads_sleep: BOTH, None;
 
     an_idle_process_keeps_little_of_what_it_freed: BOTH, None;
     zeroed_blocks_stay_untouched: BOTH, None;
     sparse_blocks_cost_only_their_used_pages: BOTH, None;
+    a_few_filled_blocks_do_not_make_the_rest_resident: BOTH, None;
+    moving_a_sparse_block_leaves_it_sparse: LINUX, None;
     wide_alignments_cost_no_memory: BOTH, None;
     a_growing_block_peaks_near_its_size: BOTH, None;
     a_hundred_lightly_used_copies_stay_under_64_mib: BOTH, Copies(100);

@@ -77,7 +77,7 @@ pub unsafe extern "C" fn vth_set_heap_flags(allocator: *mut vth_allocator, flags
     status_of(unsafe { handle(allocator) }.map(|handle| handle.header().heap_flags.set(flags)))
 }
 
-/// Gives free memory back to the system now. Without it, that takes about two seconds of further use.
+/// Gives free memory back to the system now. Without it, later frees do that within a few seconds.
 #[cfg_attr(exported, unsafe(no_mangle))]
 pub unsafe extern "C" fn vth_trim(allocator: *mut vth_allocator) {
     // SAFETY: the handle is null or live.

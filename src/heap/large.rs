@@ -29,8 +29,12 @@ pub struct LargeBlocks {
 pub enum Purpose {
     Plain,
     Zeroed,
-    /// It replaces one that outgrew its place, and had this size.
-    Growing(usize),
+    /// It replaces one that outgrew its place.
+    Growing {
+        old_size: usize,
+        /// Whether the program has left most of that one untouched.
+        is_sparse: bool,
+    },
 }
 
 /// The bytes that a growing block holds past its end. One that grows by a factor gets its next step, which halves
@@ -59,12 +63,15 @@ impl Heap {
         align: Align,
     ) -> Option<NonNull<u8>> {
         let size = self.large_size(size)?;
-        let is_sparse = align.bytes() > size || purpose == Purpose::Zeroed && size > GIANT;
-        let density = if is_sparse { Density::Sparse } else { Density::Unknown };
-        let held = match purpose {
-            Purpose::Growing(old) if size <= GIANT && self.source.region.is_none() => room_to_grow(old, size),
-            _ => 0,
+        let (held, is_sparse) = match purpose {
+            Purpose::Plain => (0, false),
+            Purpose::Zeroed => (0, size > GIANT),
+            Purpose::Growing { is_sparse, .. } if size > GIANT || self.source.region.is_some() => {
+                (0, is_sparse)
+            }
+            Purpose::Growing { old_size, is_sparse } => (room_to_grow(old_size, size), is_sparse),
         };
+        let density = if is_sparse || align.bytes() > size { Density::Sparse } else { Density::Unknown };
         let take = |bytes: usize| {
             let request = Request { pages: bytes.div_ceil(PAGE), align: align.bytes(), density };
             match self.take_span(request)? {

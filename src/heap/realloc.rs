@@ -3,16 +3,22 @@
 use core::ptr::NonNull;
 
 use super::large::Purpose;
+use super::page_map::PAGE;
 use super::pool::{GIANT, Pool};
 use super::span::Span;
 use super::{Heap, class, class_for};
 use crate::allocator::{Align, Allocator};
+use crate::os;
 
 /// Whether a small block is large enough for a size, and not so large that moving would be worth it. What
 /// `copy` has just chosen for a growing block always suits.
 #[inline(always)]
 fn suits(usable: usize, size: usize) -> bool {
     size <= usable && usable <= 2 * size + size / 2 + 160
+}
+
+fn is_blank(page: &[u64; PAGE / 8]) -> bool {
+    page.iter().fold(0, |bits, word| bits | word) == 0
 }
 
 impl Heap {
@@ -112,15 +118,38 @@ impl Heap {
             Some(_) if grows && self.budget.is_unlimited() => {
                 self.allocate(size.max((2 * usable + 64).min(class::LARGEST)), align)
             }
-            Some(_) => self.allocate(size, align),
-            None => self.allocate_large_for(
-                if grows { Purpose::Growing(usable) } else { Purpose::Plain },
-                size,
-                align,
-            ),
+            None if grows => return self.copy_to_larger(old, usable, size, align),
+            _ => self.allocate(size, align),
         }?;
         // SAFETY: they are two live blocks, and each is at least this long.
         unsafe { old.copy_to_nonoverlapping(new, usable.min(size)) };
+        Some(new)
+    }
+
+    /// As [`Heap::copy`], to a large block. Pages that the program never touched stay that way.
+    #[inline(never)]
+    fn copy_to_larger(
+        &self,
+        old: NonNull<u8>,
+        usable: usize,
+        size: usize,
+        align: Align,
+    ) -> Option<NonNull<u8>> {
+        let is_sparse =
+            usable > class::LARGEST && self.source.region.is_none() && !os::is_mostly_resident(old, usable);
+        let new = self.allocate_large_for(Purpose::Growing { old_size: usable, is_sparse }, size, align)?;
+        // SAFETY: they are two live blocks, and each is at least this long. If sparse, both are whole pages.
+        unsafe {
+            if is_sparse && os::zero_lazily(new, usable) {
+                for at in (0..usable).step_by(PAGE).filter(|&at| !is_blank(old.add(at).cast().as_ref())) {
+                    old.add(at).copy_to_nonoverlapping(new.add(at), PAGE);
+                }
+                // Reading has mapped its pages, which would make them look used.
+                os::discard(old, usable);
+            } else {
+                old.copy_to_nonoverlapping(new, usable);
+            }
+        }
         Some(new)
     }
 }

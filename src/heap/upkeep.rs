@@ -25,7 +25,7 @@ const MOST_CLAIMED: usize = 16;
 const FLUSH_PERIOD_MS: u64 = 1000;
 /// Each time that the pool's use grows by an eighth and this much, caches that hold `HOARD` are claimed.
 const GROWTH: usize = (8 << 20) / PAGE;
-const HOARD: usize = 2 << 20;
+const HOARD: usize = 256 << 10;
 
 static NEXT_SWEEP: AtomicU64 = AtomicU64::new(0);
 

@@ -44,6 +44,39 @@ SCENARIO(sparse_blocks_cost_only_their_used_pages) {
     check_at_most("resident for 8 MiB in use at most", usage().resident - before.resident, 64 * MiB);
 }
 
+// Buffers sized for the worst case, which few of them meet.
+SCENARIO(a_few_filled_blocks_do_not_make_the_rest_resident) {
+    long long size = one_of({MiB, 512 * KiB, 4 * MiB}), used = 0;
+    Usage before = usage();
+    Heap heap = Heap::make();
+    Random random(size);
+    for (long long total = 0; total < 800 * MiB; total += size) {
+        long long touched = random.below(10) ? 4 * KiB : size;
+        touch(heap.try_allocate(size), touched);
+        used += touched;
+    }
+    check_at_most("resident", usage().resident - before.resident, used * 3 / 2 + 16 * MiB);
+}
+
+#ifndef _WIN32
+SCENARIO(moving_a_sparse_block_leaves_it_sparse) {
+    long long percent = one_of({200, 150, 110}), size = MiB;
+    Usage before = usage();
+    Heap heap = Heap::make();
+    Blocks blocks(16);
+    for (; size <= 16 * MiB; size = size * percent / 100) {
+        for (void *&block : blocks) {
+            bool is_new = !block;
+            char *bytes = static_cast<char *>(block = vth_realloc(heap.handle, block, size));
+            CHECK(bytes);
+            if (is_new) memset(bytes, 0, 16 * KiB), bytes[4095] = 1, bytes[MiB - 1] = 2;
+            CHECK(bytes[4095] == 1 && bytes[MiB - 1] == 2 && std::count(bytes, bytes + 16 * KiB, 0) == 16383);
+        }
+    }
+    check_at_most("resident for 80 pages in use", usage().resident - before.resident, 16 * MiB);
+}
+#endif
+
 SCENARIO(wide_alignments_cost_no_memory) {
     size_t alignment = one_of({2 * MiB, 256 * KiB, 16 * MiB});
     Usage before = usage();

@@ -70,6 +70,16 @@ SCENARIO(light_use_reaches_the_caches_of_sleeping_threads) {
     check_sleepers_are_reached([](const Heap &heap, long long enough) { heap.use_lightly(enough); });
 }
 
+// As in a pool whose threads each take one job in turn.
+SCENARIO(threads_that_take_turns_share_their_memory) {
+    Blocks blocks(one_of({4000, 1500, 20000}));
+    long long before = usage().memory + idle_threads_memory(64);
+    Heap heap = Heap::make();
+    Workers workers;
+    for (int count = 0; count < 64; count++) workers.add(heap, blocks, 6, true);
+    check_at_most("memory", usage().memory - before, 32 * MiB);
+}
+
 // Each block in a sleeper's cache would pin its span.
 SCENARIO(an_empty_region_is_within_reach_while_threads_sleep) {
     struct Shape {

@@ -16,14 +16,25 @@ use crate::os;
 
 /// A dense sample earns as many bytes as are in use, within these bounds.
 const CREDIT: (usize, usize) = (8 << 20, 32 << 20);
+/// A sparse sample halves that twice more, up to so many times in all, and a dense one undoes one halving. So
+/// a few dense blocks among sparse ones earn little.
+const MOST_HALVINGS: u8 = 5;
 
 #[derive(Default)]
 pub struct Evidence {
     sample: Option<(&'static Chunk, NonNull<u8>)>,
     credit: usize,
+    halvings: u8,
 }
 
 impl Evidence {
+    fn weigh(&mut self, is_dense: bool, used_bytes: usize) {
+        (self.credit, self.halvings) = match is_dense {
+            true => (used_bytes.clamp(CREDIT.0, CREDIT.1) >> self.halvings, self.halvings.saturating_sub(1)),
+            false => (0, (self.halvings + 2).min(MOST_HALVINGS)),
+        };
+    }
+
     /// A sample that has been purged in part must not become a huge page.
     pub fn forget_sample_in(&mut self, span: &Span) {
         let overlaps = span.base() / HUGE_PAGE * HUGE_PAGE..span.end();
@@ -44,9 +55,9 @@ impl Pool {
         }
         let verdict = self.judge_sample();
         let mut state = self.state();
-        let earned = (state.used_pages * PAGE).clamp(CREDIT.0, CREDIT.1);
-        let evidence = &mut state.evidence;
-        let credit = verdict.map_or(evidence.credit, |is_dense| if is_dense { earned } else { 0 });
+        let (used_bytes, evidence) = (state.used_pages * PAGE, &mut state.evidence);
+        verdict.inspect(|&is_dense| evidence.weigh(is_dense, used_bytes));
+        let credit = evidence.credit;
         evidence.credit = credit.saturating_sub(wanted.len());
         if evidence.credit > 0 {
             return wanted;
