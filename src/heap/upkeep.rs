@@ -14,8 +14,9 @@ use crate::os;
 
 /// A cache whose thread has been in no slow path for this long is claimed. A thread that works is in one often.
 const IDLE_MS: u64 = 400;
-/// After this long it stops being the favourite, and its next free is a slow one.
+/// After this long it stops being the favourite.
 const QUIET_MS: u64 = 20;
+const SUMMONS_PERIOD_MS: u64 = 4;
 const SWEEP_PERIOD_MS: u64 = 200;
 /// One call looks at this many caches at most, and claims this many.
 const MOST_SWEPT: usize = 512;
@@ -120,20 +121,17 @@ impl Heap {
             sweep(now);
         }
         self.source.pool().tick(now);
-        if now >= self.last_summons.get() + QUIET_MS {
-            self.summon_quiet_threads(now);
+        if now >= self.last_summons.get() + SUMMONS_PERIOD_MS {
+            self.summon_threads(now);
         }
     }
 
     /// A thread that was busy may have thousands of frees left before its next slow path. If it has gone quiet,
-    /// or this one is about to, its few calls must still see to the upkeep.
+    /// and this one is about to, its few calls must still see to the upkeep.
     #[cold]
-    fn summon_quiet_threads(&self, now: u64) {
+    fn summon_threads(&self, now: u64) {
         self.last_summons.set(now);
-        let is_quiet = |cache: &&Cache| {
-            now >= cache.last_visit.get() + QUIET_MS || cache.links.thread.get() == os::thread_id()
-        };
-        for cache in self.caches.iter().take(MOST_SWEPT).filter(is_quiet) {
+        for cache in self.caches.iter().take(MOST_SWEPT) {
             cache.bins().for_each(|(_, _, bin)| bin.refuse_pushes());
         }
     }

@@ -28,10 +28,10 @@ struct Watched(Toolchain, &'static str);
 
 impl Watched {
     fn all(tool: &'static str) -> impl Iterator<Item = Self> {
-        let is_installed = tool != "memcheck" || require("valgrind", "the runs under Memcheck");
+        let is_installed = move |_: &_| tool != "memcheck" || require("valgrind", "the runs under Memcheck");
         // Memcheck is slow to start, and does not care which compiler made the program.
-        let count = if tool == "memcheck" { usize::from(is_installed) } else { usize::MAX };
-        linux_toolchains().take(count).map(move |toolchain| Self(toolchain, tool))
+        let count = if tool == "memcheck" { 1 } else { usize::MAX };
+        linux_toolchains().take(count).filter(is_installed).map(move |toolchain| Self(toolchain, tool))
     }
 
     fn run(&self, case: &str, source: &str) -> Outcome {
