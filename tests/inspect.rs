@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use native::{Binary, Run, Toolchain};
+use native::{Binary, Link, Run, Toolchain};
 
 const MIB: usize = 1 << 20;
 
@@ -114,6 +114,49 @@ fn a_profiles_name_can_hold_the_process_id_and_bad_settings_are_named() {
         assert_eq!(bytes_at(&read(file), ""), 5 * MIB);
         let stderr = command.env("VTHEAP_PROFILE", "no/such/folder").succeed().stderr;
         assert!(stderr.contains("the profile could not be written to no/such/folder"), "{stderr}");
+    });
+}
+
+#[test]
+fn each_copy_of_the_library_has_profiles_of_its_own() {
+    each("leaks_in_three_copies", |command, folder, toolchain| {
+        // MinGW cannot link the static library.
+        if toolchain != Toolchain::Mingw {
+            let plugin = toolchain.compile("tests-c/inspect/plugin.c").link(Link::Static).plugin();
+            command.arg(&plugin.path).env("VTHEAP_PROFILE", "heap");
+            // A second run replaces the files of the first.
+            for _ in 0..2 {
+                command.succeed();
+                let bytes =
+                    ["heap", "heap.copy2", "heap.copy3"].map(|name| bytes_at(&read(folder.join(name)), ""));
+                assert_eq!((bytes, folder.read_dir().unwrap().count()), ([MIB, 2 * MIB, 3 * MIB], 3));
+            }
+        }
+    });
+}
+
+#[test]
+fn a_profile_stays_in_the_folder_that_was_current_at_first() {
+    each("leaks_in_another_folder", |command, folder, _| {
+        let first = folder.join("100%pure");
+        std::fs::create_dir(&first).unwrap();
+        command.arg("..").current_dir(&first).env("VTHEAP_PROFILE", "heap").succeed();
+        assert_eq!(bytes_at(&read(first.join("heap")), ""), MIB);
+        command.env("VTHEAP_PROFILE", folder.join("absolute")).succeed();
+        assert_eq!(bytes_at(&read(folder.join("absolute")), ""), MIB);
+    });
+}
+
+#[test]
+fn a_forked_child_has_profiles_of_its_own() {
+    each("leaks_in_a_child", |command, folder, toolchain| {
+        if !toolchain.is_windows() {
+            let bytes_in = |name: &str| bytes_at(&read(folder.join(name)), "");
+            let child = command.env("VTHEAP_PROFILE", "heap").succeed().stdout;
+            assert_eq!([bytes_in("heap"), bytes_in(&format!("heap.pid{child}"))], [MIB, 3 * MIB]);
+            let child = command.env("VTHEAP_PROFILE", "%p").succeed().stdout;
+            assert_eq!(bytes_in(&child), 3 * MIB);
+        }
     });
 }
 

@@ -9,6 +9,11 @@
 
 #include "../testing.h"
 
+#ifndef _WIN32
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
+
 namespace {
 
 constexpr std::size_t MiB = 1 << 20;
@@ -82,6 +87,11 @@ int main(int argc, char **argv) {
     CASE(profiled_heap_fills);
     CASE(profile_errors);
     CASE(leaks_for_a_while);
+    CASE(leaks_in_three_copies);
+    CASE(leaks_in_another_folder);
+#ifndef _WIN32
+    CASE(leaks_in_a_child);
+#endif
     CASE(overrun);
     CASE(use_after_free);
     CASE(read_of_readable_heap);

@@ -109,3 +109,34 @@ static void leaks_for_a_while() {
     }
     CHECK(level.destroy() == VTH_LEAK);
 }
+
+// FILE is a plugin with the static library, which is a new copy each time that it is loaded.
+static void leaks_in_three_copies() {
+    game::leak_large(vth::default_heap(), MiB);
+    for (std::size_t size : {2 * MiB, 3 * MiB}) {
+        void *plugin = plugin_open(file);
+        reinterpret_cast<void (*)(std::size_t)>(plugin_function(plugin, "leak"))(size);
+        plugin_close(plugin);
+    }
+}
+
+static void leaks_in_another_folder() {
+    game::leak_large(vth::default_heap(), MiB);
+#ifdef _WIN32
+    CHECK(SetCurrentDirectoryA(file));
+#else
+    CHECK(chdir(file) == 0);
+#endif
+}
+
+#ifndef _WIN32
+// Prints the child's id.
+static void leaks_in_a_child() {
+    game::leak_large(vth::default_heap(), MiB);
+    pid_t child = fork();
+    if (child == 0) return void(game::leak_large(vth::default_heap(), 2 * MiB));
+    int status;
+    CHECK(waitpid(child, &status, 0) == child && status == 0);
+    printf("%d", child);
+}
+#endif

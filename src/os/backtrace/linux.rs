@@ -182,6 +182,17 @@ pub fn variable<'a>(name: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     Some(copy)
 }
 
+/// What makes a relative path absolute: the current folder and a separator. `None` for any other path, or if
+/// the folder has no name that fits.
+pub fn folder_of<'a>(path: &[u8], buffer: &'a mut PathBuffer) -> Option<&'a [u8]> {
+    (!path.starts_with(b"/")).then_some(())?;
+    // SAFETY: the buffer is writable for its length. Unlike the C library's function, this never allocates.
+    let length = quietly(|| unsafe { libc::syscall(libc::SYS_getcwd, buffer.as_mut_ptr(), buffer.len()) });
+    let folder = buffer.get_mut(..length.try_into().ok()?)?;
+    *folder.last_mut()? = b'/';
+    folder.starts_with(b"/").then_some(folder)
+}
+
 /// Creates or replaces a file. On Windows the path is UTF-8.
 pub fn write_file(path: &CStr, contents: &[u8]) -> Option<()> {
     without_cancelling(|| File::open(path, libc::O_WRONLY | libc::O_CREAT | libc::O_TRUNC)?.write(contents))

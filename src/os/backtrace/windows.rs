@@ -14,7 +14,7 @@ use windows_sys::Win32::System::Diagnostics::Debug::{
     CONTEXT, IMAGE_FILE_DLL, IMAGE_NT_HEADERS64, IMAGE_RUNTIME_FUNCTION_ENTRY, KNONVOLATILE_CONTEXT_POINTERS,
     RtlLookupFunctionEntry, RtlVirtualUnwind,
 };
-use windows_sys::Win32::System::Environment::GetEnvironmentVariableW;
+use windows_sys::Win32::System::Environment::{GetCurrentDirectoryW, GetEnvironmentVariableW};
 use windows_sys::Win32::System::SystemServices::IMAGE_DOS_HEADER;
 use windows_sys::Win32::System::WindowsProgramming::LDR_DATA_TABLE_ENTRY;
 
@@ -155,6 +155,17 @@ pub fn variable<'a>(name: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     let size: usize =
         char::decode_utf16(value.iter().copied()).map(|letter| letter.map_or(3, char::len_utf8)).sum();
     Some(narrow(value, buffer.get_mut(..size)?))
+}
+
+pub fn folder_of<'a>(path: &[u8], buffer: &'a mut PathBuffer) -> Option<&'a [u8]> {
+    (!matches!(path, [b'/' | b'\\', ..] | [_, b':', ..])).then_some(())?;
+    // A unit takes at most three bytes.
+    let mut wide = [0; size_of::<PathBuffer>() / 3];
+    // SAFETY: the buffer is writable for the length given.
+    let length = quietly(|| unsafe { GetCurrentDirectoryW(wide.len() as u32, wide.as_mut_ptr()) }) as usize;
+    let folder = wide.get_mut(..=length).filter(|_| length > 0)?;
+    folder[length] = b'\\'.into();
+    Some(narrow(folder, buffer))
 }
 
 /// Opens a file for `work`, which says whether it succeeded.

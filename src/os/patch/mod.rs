@@ -13,7 +13,7 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 pub use detour::{Detour, detour};
-pub use system::{C_RUNTIME, Image, Module, exclusively, keep_own_module, process_heap, set_errno};
+pub use system::{C_RUNTIME, Image, Module, exclusively, keep_own_module, map_at, process_heap, set_errno};
 use thunk::is_thunk;
 pub use thunk::{Arity, Thunks};
 
