@@ -104,17 +104,46 @@ fn the_environment_has_profiles_written_at_intervals_and_at_exit() {
 }
 
 #[test]
-fn a_profiles_name_can_hold_the_process_id_and_bad_settings_are_named() {
+fn a_profiles_name_can_hold_the_process_id() {
     each("leaks_for_a_while", |command, folder, _| {
-        let stderr =
-            command.env("VTHEAP_PROFILE", "%p.folded").env("VTHEAP_PROFILE_BYTES", "1k").succeed().stderr;
-        assert!(stderr.contains("\"VTHEAP_PROFILE_BYTES\" is ignored"), "{stderr}");
+        command.env("VTHEAP_PROFILE", "%p.folded").succeed();
         let file = folder.read_dir().unwrap().next().unwrap().unwrap().path();
         assert!(file.file_stem().unwrap().to_str().unwrap().parse::<u32>().is_ok(), "{file:?}");
         assert_eq!(bytes_at(&read(file), ""), 5 * MIB);
         let stderr = command.env("VTHEAP_PROFILE", "no/such/folder").succeed().stderr;
         assert!(stderr.contains("the profile could not be written to no/such/folder"), "{stderr}");
     });
+}
+
+#[test]
+fn a_setting_that_is_ignored_is_named_once() {
+    let (long, profile) = ("x".repeat(3000), ("VTHEAP_PROFILE", "heap"));
+    let check = |case, name, value: &str, others: &[(&str, &str)], reason: Option<&str>| {
+        each(case, |command, _, _| {
+            let stderr = command.env(name, value).envs(others.iter().copied()).succeed().stderr;
+            let expected = reason.map(|reason| format!("vtheap: {name} is ignored, because {reason}"));
+            let complaints: Vec<_> = stderr.lines().filter(|line| line.contains("ignored")).collect();
+            assert_eq!(complaints, expected.as_slice());
+        });
+    };
+    for (name, value, others, reason) in [
+        ("VTHEAP_DEBUG", "on", &[][..], Some("it is not 0, 1 or guards")),
+        ("VTHEAP_DEBUG", "guards,stacks", &[], Some("it is not 0, 1 or guards")),
+        ("VTHEAP_DEBUG", "", &[("VTHEAP_STATS", "0"), ("VTHEAP_TOOLS", "1")], None),
+        ("VTHEAP_STATS", "off", &[], Some("it is neither 0 nor 1")),
+        ("VTHEAP_TOOLS", "off", &[], Some("it is neither 0 nor 1")),
+        ("VTHEAP_SKIP_FRAMES", &long, &[], Some("it is too long")),
+        ("VTHEAP_PROFILE", &long, &[], Some("it is too long")),
+        ("VTHEAP_PROFILE_BYTES", "1k", &[profile], Some("it is not a whole number")),
+        ("VTHEAP_PROFILE_SECONDS", "1", &[], Some("VTHEAP_PROFILE names no file")),
+        ("VTHEAP_PROFILE_GUARDS", "8", &[], Some("VTHEAP_PROFILE names no file")),
+        ("VTHEAP_PROFILE_GUARDS", "8", &[profile, ("VTHEAP_DEBUG", "guards")], Some("VTHEAP_DEBUG is on")),
+        ("VTHEAP_PROFILE_GUARDS", "8", &[profile], None),
+    ] {
+        check("leaks_for_a_while", name, value, others, reason);
+    }
+    let reason = "a heap in a region has no guard pages. Other heaps heed it";
+    check("makes_a_heap_in_a_region", "VTHEAP_PROFILE_GUARDS", "8", &[profile], Some(reason));
 }
 
 #[test]

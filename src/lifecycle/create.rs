@@ -15,7 +15,7 @@ use crate::os::tools::{self, Roots};
 use crate::registry::{Pin, Reservation};
 use crate::sanitized::{self, SanitizedHeap};
 use crate::wrapper::debug::{self, Debug};
-use crate::{face, os, registry};
+use crate::{face, registry};
 
 /// All that a new allocator needs from the library. It is taken first, so that publishing cannot fail.
 struct Vacancy<A> {
@@ -84,11 +84,8 @@ fn digest(options: &heap::Options) -> u64 {
 /// lie in a region, since the debug allocator poisons its guards and its quarantine.
 fn users_heap(options: &heap::Options, pin: Pin) -> Result<Handle, Error> {
     let watched_region = tools::active().zip(options.region.map(heap::Region::memory));
-    let skip_stacks = match os::backtrace::variable(c"VTHEAP_DEBUG", &mut [0; 8]) {
-        Some(b"1") => false,
-        Some(b"guards") => true,
-        _ if watched_region.is_some() => false,
-        _ => return new_heap(options, pin),
+    let Some(debugging) = environment::debugging().or(watched_region.map(|_| Default::default())) else {
+        return new_heap(options, pin);
     };
     // Guards need not count against a capacity, but they do take up a region.
     let lifted = options.capacity.filter(|_| options.region.is_none());
@@ -100,7 +97,7 @@ fn users_heap(options: &heap::Options, pin: Pin) -> Result<Handle, Error> {
         Roots::new(memory.cast(), memory.len())
     });
     let inner = debug::Inner::Own { heap, capacity: lifted, _region };
-    let debug = new_debug(inner, debug::Options { skip_stacks, ..Default::default() }, pin);
+    let debug = new_debug(inner, debugging, pin);
     match debug {
         Ok(debug) if options.keep_readable => debug.keep_readable(),
         Ok(_) => {}

@@ -87,6 +87,7 @@ int main(int argc, char **argv) {
     CASE(profiled_heap_fills);
     CASE(profile_errors);
     CASE(leaks_for_a_while);
+    CASE(makes_a_heap_in_a_region);
     CASE(leaks_in_three_copies);
     CASE(leaks_in_another_folder);
 #ifndef _WIN32

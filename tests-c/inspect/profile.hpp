@@ -110,6 +110,13 @@ static void leaks_for_a_while() {
     CHECK(level.destroy() == VTH_LEAK);
 }
 
+static void makes_a_heap_in_a_region() {
+    std::vector<char> region(MiB);
+    vth_heap_options options = VTH_HEAP_OPTIONS_INIT;
+    options.region = region.data(), options.region_size = region.size();
+    CHECK(vth::heap(options).destroy() == VTH_OK);
+}
+
 // FILE is a plugin with the static library, which is a new copy each time that it is loaded.
 static void leaks_in_three_copies() {
     game::leak_large(vth::default_heap(), MiB);

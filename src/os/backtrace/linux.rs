@@ -170,16 +170,27 @@ pub fn build_of_file(path: &CStr) -> Option<u64> {
     without_cancelling(|| unsafe { File::open(path, libc::O_RDONLY)?.read_at(0) }).as_ref().map(build_of)
 }
 
-/// An environment variable, if it is set and fits. A program with raised privileges heeds none. Never allocates.
-pub fn variable<'a>(name: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+/// A program with raised privileges heeds no variable.
+fn with_variable<T>(name: &CStr, read: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
     // SAFETY: the name is a C string, and so is a value that is found.
-    let value = unsafe {
+    read(unsafe {
         let value = libc::getenv(name.as_ptr());
         (!value.is_null() && libc::getauxval(libc::AT_SECURE) == 0).then(|| CStr::from_ptr(value))?.to_bytes()
-    };
-    let copy = buffer.get_mut(..value.len())?;
-    copy.copy_from_slice(value);
-    Some(copy)
+    })
+}
+
+/// Whether an environment variable has a value that is not empty, however long. Never allocates.
+pub fn is_set(name: &CStr) -> bool {
+    with_variable(name, |value| value.first().copied()).is_some()
+}
+
+/// An environment variable, if it is set and fits. Never allocates.
+pub fn variable<'a>(name: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    with_variable(name, |value| {
+        let copy = buffer.get_mut(..value.len())?;
+        copy.copy_from_slice(value);
+        Some(&*copy)
+    })
 }
 
 /// What makes a relative path absolute: the current folder and a separator. `None` for any other path, or if

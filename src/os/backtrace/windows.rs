@@ -144,13 +144,21 @@ pub fn build_of_file(path: &CStr) -> Option<u64> {
     Some(build_of(&unsafe { headers.as_ptr().cast::<IMAGE_NT_HEADERS64>().read_unaligned() }))
 }
 
-pub fn variable<'a>(name: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    let (mut wide_name, mut value) = ([0; 32], [0; size_of::<PathBuffer>()]);
+/// The value's length. If it does not fit, the room that it needs, with a zero.
+fn read_variable(name: &CStr, value: &mut [u16]) -> u32 {
+    let mut wide_name = [0; 32];
     wide_name[..31].iter_mut().zip(name.to_bytes()).for_each(|(to, &from)| *to = from.into());
     // SAFETY: the name ends in zero, and the buffer is writable for the length given.
-    let length = quietly(|| unsafe {
-        GetEnvironmentVariableW(wide_name.as_ptr(), value.as_mut_ptr(), value.len() as u32)
-    });
+    quietly(|| unsafe { GetEnvironmentVariableW(wide_name.as_ptr(), value.as_mut_ptr(), value.len() as u32) })
+}
+
+pub fn is_set(name: &CStr) -> bool {
+    read_variable(name, &mut [0; 2]) > 0
+}
+
+pub fn variable<'a>(name: &CStr, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    let mut value = [0; size_of::<PathBuffer>()];
+    let length = read_variable(name, &mut value);
     let value = value.get(..length as usize).filter(|value| !value.is_empty())?;
     let size: usize =
         char::decode_utf16(value.iter().copied()).map(|letter| letter.map_or(3, char::len_utf8)).sum();
