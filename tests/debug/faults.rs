@@ -1,6 +1,6 @@
 //! Each fault gives one report, in these words.
 
-use crate::native::{Link, Run, toolchains};
+use crate::native::{Run, toolchains};
 use crate::{assert_in, compile, faults, run, sites};
 
 /// `@` in `headline` stands for the address that the case prints. `stacks` are the report's headings.
@@ -64,9 +64,7 @@ cases! {
 
 #[test]
 fn the_default_heap_is_checked_at_exit_after_static_destructors() {
-    for toolchain in toolchains() {
-        // Wine tells a DLL that the process is ending, but not the program.
-        let link = if toolchain.is_windows() { Link::Shared } else { Link::Static };
+    for (toolchain, link) in toolchains().flat_map(|it| it.links().map(move |link| (it, link))) {
         let outcome = run(&compile(toolchain, "faults.cpp").link(link).program(), &["at_exit"], true);
         let headlines: Vec<_> =
             outcome.stderr.lines().filter_map(|line| line.strip_prefix("vtheap: ")).collect();

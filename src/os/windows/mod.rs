@@ -12,17 +12,22 @@ use windows_sys::Win32::Foundation::{FreeLibrary, GetLastError, SetLastError};
 use windows_sys::Win32::Storage::FileSystem::WriteFile;
 use windows_sys::Win32::System::Console::{GetStdHandle, STD_ERROR_HANDLE};
 use windows_sys::Win32::System::Diagnostics::Debug::OutputDebugStringA;
-use windows_sys::Win32::System::LibraryLoader::{GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GetModuleHandleExW};
+use windows_sys::Win32::System::LibraryLoader::{
+    GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, GetModuleHandleExW, GetModuleHandleW,
+};
 use windows_sys::Win32::System::SystemInformation::GetTickCount64;
 use windows_sys::Win32::System::SystemServices::{DLL_PROCESS_DETACH, DLL_THREAD_DETACH};
-use windows_sys::Win32::System::Threading::{GetCurrentProcessId, Sleep, SwitchToThread};
+use windows_sys::Win32::System::Threading::{
+    FlsAlloc, FlsSetValue, GetCurrentProcessId, Sleep, SwitchToThread,
+};
 
 pub(super) use faults::install_fault_handler;
 pub use faults::protect;
 pub use memory::*;
 pub use threads::*;
 
-use super::{Stage, begin_unloading, hooks, quietly};
+use super::patch::Module;
+use super::{Stage, begin_unloading, hooks, quietly, stage};
 
 #[inline(always)]
 pub fn thread_id() -> usize {
@@ -123,9 +128,41 @@ static ON_LOADER_EVENT: extern "system" fn(*mut c_void, u32, *mut c_void) = on_l
 extern "system" fn on_loader_event(_module: *mut c_void, reason: u32, _reserved: *mut c_void) {
     match (reason, hooks()) {
         (DLL_THREAD_DETACH, Some(hooks)) => (hooks.thread_exit)(),
-        (DLL_PROCESS_DETACH, _) if other_threads_are_dead() => begin_unloading(Stage::Exiting),
+        (DLL_PROCESS_DETACH, _) if other_threads_are_dead() => on_exit(),
         (DLL_PROCESS_DETACH, _) => begin_unloading(Stage::Unloading),
         _ => {}
+    }
+}
+
+/// Comes by a TLS callback, an FLS one, or both.
+fn on_exit() {
+    if stage() == Stage::Loaded {
+        begin_unloading(Stage::Exiting);
+    }
+}
+
+/// At exit Wine calls no TLS callback of the program's own, but does call the last thread's FLS callbacks. An
+/// `atexit` handler alone would come before the destructors of statics that are older than the first allocator.
+fn watch_exit_under_wine() {
+    unsafe extern "C" {
+        static __ImageBase: u8;
+        safe fn atexit(handler: extern "C" fn()) -> i32;
+    }
+    extern "system" fn on_fiber_end(_: *const c_void) {
+        if other_threads_are_dead() {
+            on_exit();
+        }
+    }
+    extern "C" fn watch_this_thread() {
+        // SAFETY: a program's code is never unmapped, and the value is never read. A bad index is refused.
+        unsafe { FlsSetValue(FlsAlloc(Some(on_fiber_end)), ptr::dangling()) };
+    }
+    // SAFETY: a null name means the program.
+    let is_program = unsafe { GetModuleHandleW(ptr::null()) }.addr() == (&raw const __ImageBase).addr();
+    if is_program && Module::named(c"ntdll.dll").and_then(|it| it.symbol(c"wine_get_version")).is_some() {
+        // `ExitProcess` runs no handler, and `exit` may come on another thread.
+        watch_this_thread();
+        atexit(watch_this_thread);
     }
 }
 
@@ -138,6 +175,7 @@ pub(super) fn subscribe() -> bool {
         ptr::read_volatile(&raw const ON_LOADER_EVENT);
         ptr::read_volatile(&raw const _tls_used);
     }
+    quietly(watch_exit_under_wine);
     true
 }
 
