@@ -63,7 +63,7 @@ pub fn redirect(address: Address, heap: Handle) -> Result<(), Error> {
             let plan = Plan::new(&module, &image, glibc::FUNCTIONS, heap)?;
             install_gates(glibc::gates(&module).ok_or(Error(VTH_FOREIGN_RUNTIME))?)?;
             glibc::gates_work().then_some(()).ok_or(Error(VTH_FOREIGN_RUNTIME))?;
-            registry::while_locked(|| registry::fork::IS_TOLD_LATE.store(true, Relaxed));
+            registry::fork::postpone(|| registry::fork::IS_TOLD_LATE.store(true, Relaxed));
             plan.carry_out()
         }
         CRuntime::Microsoft => {
@@ -92,5 +92,32 @@ fn install_gates<const N: usize>(gates: [patch::Detour; N]) -> Result<(), Error>
 
 /// Keeps out other copies of the library, and `fork`, whose child would find the work half done.
 fn while_patching(work: impl FnOnce() -> Option<()>) -> Result<(), Error> {
-    registry::while_locked(|| patch::exclusively(work)).ok_or(Error(VTH_CANNOT_PATCH))
+    registry::fork::postpone(|| patch::exclusively(work)).ok_or(Error(VTH_CANNOT_PATCH))
+}
+
+/// The loader and the system's heap free blocks under the lock that patching takes, and a gate may then search
+/// the registry.
+#[test]
+fn a_thread_that_waits_to_patch_leaves_the_registry_free() {
+    use core::sync::atomic::AtomicUsize;
+    let step = AtomicUsize::new(0);
+    // It allocates nothing, since the lock may be the system heap's.
+    let reaches = |wanted| (0..10_000).any(|_| (os::sleep(1000), step.load(Relaxed) >= wanted).1);
+    let was_free = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            step.fetch_add(1, Relaxed);
+            reaches(3);
+            while_patching(|| Some(()))
+        });
+        scope.spawn(|| {
+            step.fetch_add(1, Relaxed);
+            reaches(3);
+            os::sleep(200_000);
+            registry::find(|_| false);
+            step.fetch_add(1, Relaxed);
+        });
+        reaches(2);
+        patch::exclusively(|| Some((step.fetch_add(1, Relaxed), reaches(4)).1))
+    });
+    assert_eq!(was_free, Some(true));
 }

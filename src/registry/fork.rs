@@ -5,13 +5,22 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::{REGISTRY, Registry};
 use crate::adapter::TableLock;
-use crate::base::sync::{RawLock, VisitLock};
+use crate::base::sync::{Lock, RawLock, VisitLock};
 use crate::base::{records, report, stacks};
 use crate::handle::Handle;
 use crate::heap;
 
-/// Whether [`after_other_handlers`] is called in every `fork`. It changes under the registry's lock.
+/// Whether [`after_other_handlers`] is called in every `fork`. It changes inside [`postpone`].
 pub static IS_TOLD_LATE: AtomicBool = AtomicBool::new(false);
+
+/// `fork` takes this before any other lock.
+static POSTPONED: Lock<()> = Lock::new(());
+
+/// Runs `work` while no thread can fork. It may wait for a thread that needs any other lock of the library's.
+pub fn postpone<T>(work: impl FnOnce() -> T) -> T {
+    let _postponed = POSTPONED.lock();
+    work()
+}
 
 impl Registry {
     /// All but the tables' locks, in the order in which calls nest them. None is held over a call to another
@@ -46,11 +55,13 @@ impl Registry {
 /// allocator. No order of locks allows for that, so this never waits for a table while it holds any lock.
 pub fn before() {
     loop {
+        POSTPONED.raw().freeze();
         REGISTRY.raw().freeze();
         if REGISTRY.lock().try_freeze_tables() {
             break;
         }
         REGISTRY.raw().thaw();
+        POSTPONED.raw().thaw();
         TableLock::let_calls_finish();
     }
     if !IS_TOLD_LATE.load(Relaxed) {
@@ -76,4 +87,5 @@ pub fn after(in_child: bool) {
     }
     drop(registry);
     REGISTRY.raw().thaw();
+    POSTPONED.raw().thaw();
 }

@@ -211,12 +211,6 @@ pub fn find(wanted: impl FnMut(&Handle) -> bool) -> Option<Handle> {
     REGISTRY.lock().newest_first().find(wanted)
 }
 
-/// Runs `work` while no thread can fork, or make or destroy an allocator.
-pub fn while_locked<T>(work: impl FnOnce() -> T) -> T {
-    let _registry = REGISTRY.lock();
-    work()
-}
-
 fn unload() {
     release::finish_waiting();
     heap::finish_journal();
