@@ -189,6 +189,16 @@ fn a_forked_child_has_profiles_of_its_own() {
     });
 }
 
+#[test]
+fn a_profile_that_is_due_waits_until_the_loader_is_free() {
+    each("leaks_while_the_loader_waits", |command, folder, toolchain| {
+        if toolchain.is_windows() {
+            command.env("VTHEAP_PROFILE", "heap").env("VTHEAP_PROFILE_SECONDS", "1").succeed();
+            assert_eq!(bytes_at(&read(folder.join("heap.0001")), "game::leak_large"), 2 * MIB);
+        }
+    });
+}
+
 /// Runs a case that faults, and holds each stack of its report against the function that it should start in.
 fn faults(case: &str, headline: [&str; 2], stacks: &[(&str, &str)]) {
     each(case, |command, _, toolchain| {

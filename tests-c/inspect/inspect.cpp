@@ -90,7 +90,9 @@ int main(int argc, char **argv) {
     CASE(makes_a_heap_in_a_region);
     CASE(leaks_in_three_copies);
     CASE(leaks_in_another_folder);
-#ifndef _WIN32
+#ifdef _WIN32
+    CASE(leaks_while_the_loader_waits);
+#else
     CASE(leaks_in_a_child);
 #endif
     CASE(overrun);

@@ -136,7 +136,36 @@ static void leaks_in_another_folder() {
 #endif
 }
 
-#ifndef _WIN32
+#ifdef _WIN32
+// As when a `DllMain` waits for a thread whose allocation finds a profile due.
+static void leaks_while_the_loader_waits() {
+    void *ntdll = plugin_open("ntdll.dll");
+    auto lock = reinterpret_cast<LONG (*)(ULONG, ULONG *, ULONG_PTR *)>(plugin_function(ntdll, "LdrLockLoaderLock"));
+    auto unlock = reinterpret_cast<LONG (*)(ULONG, ULONG_PTR)>(plugin_function(ntdll, "LdrUnlockLoaderLock"));
+    std::atomic<int> step{0};
+    auto reaches = [&](int wanted) {
+        for (int round = 0; round < 2000 && step < wanted; ++round) sleep_ms(10);
+        return step >= wanted;
+    };
+    auto allocate = [&] {
+        vth::ref heap = vth::default_heap();
+        step = 1;
+        CHECK(reaches(2));
+        sleep_ms(1100);
+        game::leak_large(heap, MiB);
+        step = 3;
+    };
+    test_thread thread = spawn(allocate);
+    ULONG_PTR cookie = 0;
+    CHECK(reaches(1) && lock(0, nullptr, &cookie) == 0);
+    step = 2;
+    bool has_allocated = reaches(3);
+    CHECK(unlock(0, cookie) == 0);
+    thread_join(thread);
+    CHECK(has_allocated);
+    game::leak_large(vth::default_heap(), MiB);
+}
+#else
 // Prints the child's id.
 static void leaks_in_a_child() {
     game::leak_large(vth::default_heap(), MiB);

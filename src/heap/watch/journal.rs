@@ -10,7 +10,7 @@ use super::samples::{self, Samples};
 use crate::base::collections::{List, append, list};
 use crate::base::stacks::{Escaped, Naming, Profile};
 use crate::base::sync::{Lock, VisitLock};
-use crate::os::backtrace::{PathBuffer, folder_of, write_file};
+use crate::os::backtrace::{PathBuffer, folder_of, needs_busy_loader, write_file};
 use crate::os::{self, text};
 
 /// Empty until the journal starts, and again once it has finished.
@@ -65,7 +65,11 @@ fn schedule() {
 #[inline]
 pub fn write_if_due(now: u64) {
     let due = DUE.load(Relaxed);
-    if (1..=now).contains(&due) && DUE.compare_exchange(due, 0, Relaxed, Relaxed).is_ok() {
+    // The holder of the loader's lock may be waiting for this thread, so a later sample writes the file.
+    if (1..=now).contains(&due)
+        && !needs_busy_loader()
+        && DUE.compare_exchange(due, 0, Relaxed, Relaxed).is_ok()
+    {
         write_numbered();
     }
 }

@@ -12,6 +12,11 @@ pub fn can_describe() -> bool {
     true
 }
 
+/// Whether [`describe`] needs a lock of the loader's that some thread holds just now.
+pub fn needs_busy_loader() -> bool {
+    false
+}
+
 /// Tells what is known of the code at some offsets in a module's file. The C library may allocate.
 pub fn describe(module: &CStr, offsets: &[usize], found: &mut dyn FnMut(Symbol)) -> Option<()> {
     without_cancelling(|| {

@@ -65,20 +65,32 @@ functions! {
     SymGetLineFromInlineContextW(HANDLE, u64, u32, u64, *mut u32, *mut IMAGEHLP_LINEW64) -> i32;
 }
 
-/// No library may be loaded under the loader lock. At exit, one that is loaded may have shut down already.
-pub fn can_describe() -> bool {
+#[link(name = "ntdll", kind = "raw-dylib")]
+unsafe extern "system" {
+    fn RtlIsCriticalSectionLocked(section: *const c_void) -> u32;
+    fn RtlIsCriticalSectionLockedByThread(section: *const c_void) -> u32;
+}
+
+fn loader_lock() -> *const c_void {
     const LOADER_LOCK: usize = 0x110;
-    #[link(name = "ntdll", kind = "raw-dylib")]
-    unsafe extern "system" {
-        fn RtlIsCriticalSectionLockedByThread(section: *const c_void) -> u32;
-    }
     let process: *const *const c_void;
     // SAFETY: gs:0x60 is the address of the process's environment block, which points to the lock.
-    let is_locked = unsafe {
+    unsafe {
         asm!("mov {}, gs:[0x60]", out(reg) process, options(nostack, readonly, preserves_flags));
-        RtlIsCriticalSectionLockedByThread(*process.byte_add(LOADER_LOCK)) & 1 != 0
-    };
+        *process.byte_add(LOADER_LOCK)
+    }
+}
+
+/// No library may be loaded under the loader lock. At exit, one that is loaded may have shut down already.
+pub fn can_describe() -> bool {
+    // SAFETY: the lock lasts as long as the process.
+    let is_locked = unsafe { RtlIsCriticalSectionLockedByThread(loader_lock()) } & 1 != 0;
     !is_locked && !other_threads_are_dead()
+}
+
+pub fn needs_busy_loader() -> bool {
+    // SAFETY: the lock lasts as long as the process.
+    unsafe { RtlIsCriticalSectionLocked(loader_lock()) & 1 != 0 }
 }
 
 pub fn describe(module: &CStr, offsets: &[usize], found: &mut dyn FnMut(Symbol)) -> Option<()> {

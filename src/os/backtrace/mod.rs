@@ -20,7 +20,7 @@ mod rule;
 use core::hash::{BuildHasher, Hash};
 
 pub use rule::Registers;
-pub use symbols::{can_describe, describe};
+pub use symbols::{can_describe, describe, needs_busy_loader};
 pub use system::*;
 pub use walk::walk;
 
