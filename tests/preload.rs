@@ -59,6 +59,18 @@ fn fork_waits_for_stdio_and_other_handlers_before_it_holds_the_heap() {
 }
 
 #[test]
+fn reports_at_exit_outlast_a_closed_standard_error() {
+    let Some(preload) = preload() else { return };
+    let program = compile("closes_stderr.c").program();
+    for (name, line) in
+        [("VTHEAP_DEBUG", "leaked 1000 bytes in 1 block(s)"), ("VTHEAP_STATS", "memory in use by 1")]
+    {
+        let outcome = program.command().env("LD_PRELOAD", preload).env(name, "1").succeed();
+        assert!(outcome.stderr.contains(line), "{outcome}");
+    }
+}
+
+#[test]
 fn the_cpp_compiler() {
     check_same_output("c++", &["c++", "-std=c++17", "-O2", "-S", "-o", "-"], "templates.cpp");
 }

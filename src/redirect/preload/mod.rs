@@ -15,18 +15,24 @@ use super::family::{self, Route};
 use super::{glibc, operators};
 use crate::handle::Handle;
 use crate::heap::Heap;
+use crate::inspect::environment;
 use crate::lifecycle::create;
+use crate::os;
 use crate::os::patch::{self, Address, Module};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
 static ON_LOAD: extern "C" fn() = on_load;
 
-/// Other libraries may allocate before this runs, so nothing depends on it. It only does early what calls the
-/// loader, whose lock another thread may hold later.
+/// Other libraries may allocate before this runs, so nothing depends on it. It does early what calls the loader,
+/// whose lock another thread may hold later.
 extern "C" fn on_load() {
     fork::register_first();
     operators_are_replaced();
+    // GNU coreutils close it before the reports at exit.
+    if environment::wants_usage() || environment::debugging().is_some() {
+        os::keep_standard_error();
+    }
 }
 
 /// The default heap, once a slow path has noted it. These stay null while a debug allocator stands for it.
