@@ -67,6 +67,8 @@ fn reports_at_exit_outlast_a_closed_standard_error() {
     {
         let outcome = program.command().env("LD_PRELOAD", preload).env(name, "1").succeed();
         assert!(outcome.stderr.contains(line), "{outcome}");
+        let reused = program.command().arg("reuse").env("LD_PRELOAD", preload).env(name, "1").succeed();
+        assert_eq!(reused.stdout, "", "a report went into the program's own file");
     }
 }
 

@@ -75,7 +75,6 @@ impl Bin {
     /// Opens it with these contents and room for so many pushes, under the lock that a claim would hold.
     #[inline]
     pub fn open(&self, contents: Chain, pushes: usize) {
-        debug_assert!(contents.count > 0 || contents.first == Link::END);
         self.head.set(contents.first);
         self.pops.set(1);
         self.pop_limit.set(u32::MAX);

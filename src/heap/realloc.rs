@@ -138,7 +138,8 @@ impl Heap {
         let is_sparse =
             usable > class::LARGEST && self.source.region.is_none() && !os::is_mostly_resident(old, usable);
         let new = self.allocate_large_for(Purpose::Growing { old_size: usable, is_sparse }, size, align)?;
-        // SAFETY: they are two live blocks, and each is at least this long. If sparse, both are whole pages.
+        // SAFETY: they are two live blocks, and each is at least this long. If sparse, both are whole pages,
+        // of mapped memory, which holds some value whether or not the program wrote one.
         unsafe {
             if is_sparse && os::zero_lazily(new, usable) {
                 for at in (0..usable).step_by(PAGE).filter(|&at| !is_blank(old.add(at).cast().as_ref())) {

@@ -6,13 +6,13 @@ mod faults;
 mod grace;
 mod memory;
 mod module;
+#[cfg(feature = "preload")]
+mod spare_stderr;
 mod threads;
 pub(super) mod weak;
 
 use core::arch::asm;
 use core::ffi::{CStr, c_int};
-use core::sync::atomic::AtomicI32;
-use core::sync::atomic::Ordering::Relaxed;
 
 pub(super) use events::subscribe;
 pub use events::watch_thread_exit;
@@ -21,6 +21,8 @@ pub use faults::protect;
 pub(super) use grace::let_other_threads_move_on;
 pub use memory::*;
 pub use module::ModulePin;
+#[cfg(feature = "preload")]
+pub use spare_stderr::keep_standard_error;
 pub use threads::*;
 
 use super::{Stage, begin_unloading, hooks, quietly};
@@ -70,31 +72,16 @@ pub fn other_threads_are_dead() -> bool {
     false
 }
 
-/// A second descriptor for standard error, or -1.
-static SPARE_STDERR: AtomicI32 = AtomicI32::new(-1);
-
-/// Lets [`show`] outlast a program's closing of standard error. It costs a descriptor for good.
-#[cfg(feature = "preload")]
-pub fn keep_standard_error() {
-    /// Out of the way of the numbers that programs and scripts choose.
-    const LOWEST: c_int = 512;
-    // SAFETY: it only makes a new descriptor.
-    SPARE_STDERR.store(
-        quietly(|| unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_DUPFD_CLOEXEC, LOWEST) }),
-        Relaxed,
-    );
-}
-
 /// Shows a line to the developer.
 pub fn show(line: &CStr) {
     let parts =
         [line, c"\n"].map(|part| libc::iovec { iov_base: part.as_ptr() as _, iov_len: part.count_bytes() });
     // SAFETY: both parts are readable for their lengths.
     let write = |file: c_int| unsafe { libc::syscall(libc::SYS_writev, file, parts.as_ptr(), 2) };
-    quietly(|| {
-        if write(libc::STDERR_FILENO) < 0 && last_error() == libc::EBADF {
-            write(SPARE_STDERR.load(Relaxed));
-        }
+    quietly(|| match write(libc::STDERR_FILENO) {
+        #[cfg(feature = "preload")]
+        ..0 if last_error() == libc::EBADF => spare_stderr::descriptor().map_or(-1, write),
+        written => written,
     });
 }
 
