@@ -10,10 +10,15 @@ mod tools;
 
 use native::{Binary, Link, Outcome, Run, Toolchain};
 
-/// Under the MSVC ABI, names and lines come from a PDB.
 fn compile(toolchain: Toolchain, file: &str) -> native::Compile {
     let compile = toolchain.compile(format!("tests-c/debug/{file}")).flag("-fomit-frame-pointer");
-    if toolchain == Toolchain::Msvc { compile.flag("-gcodeview").link_flag("-Wl,/debug") } else { compile }
+    match toolchain {
+        // Names and lines come from a PDB.
+        Toolchain::Msvc => compile.flag("-gcodeview").link_flag("-Wl,/debug"),
+        // Wine's dbghelp gives wrong lines for code that lies between the parts of a split function.
+        Toolchain::Mingw => compile.flag("-fno-reorder-blocks-and-partition"),
+        Toolchain::Default | Toolchain::Clang => compile,
+    }
 }
 
 fn faults(toolchain: Toolchain) -> Binary {
