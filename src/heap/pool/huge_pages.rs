@@ -3,6 +3,7 @@
 //! Small blocks are dense by construction. For larger ones, now and then a huge page's worth is left on small
 //! pages as a sample. If the program touches most of it, that earns credit for the memory that comes next.
 
+use core::num::NonZero;
 use core::ops::Range;
 use core::ptr::NonNull;
 
@@ -53,7 +54,7 @@ impl Pool {
         if density == Density::Dense {
             return wanted;
         }
-        let verdict = self.judge_sample();
+        let verdict = self.judge_sample(span);
         let mut state = self.state();
         let (used_bytes, evidence) = (state.used_pages * PAGE, &mut state.evidence);
         verdict.inspect(|&is_dense| evidence.weigh(is_dense, used_bytes));
@@ -70,10 +71,12 @@ impl Pool {
     }
 
     /// Whether the sample has proved dense, in which case it has served its purpose and becomes a huge page.
-    fn judge_sample(&self) -> Option<bool> {
+    /// The program has had no chance to touch the part that is in the new span.
+    fn judge_sample(&self, new: &Span) -> Option<bool> {
         let _no_purge = self.system.try_lock()?;
         let (chunk, start) = self.state().evidence.sample.take()?;
-        let is_dense = os::is_mostly_resident(start, HUGE_PAGE);
+        let before_new = new.base().wrapping_sub(start.addr().get());
+        let is_dense = os::is_mostly_resident(start, NonZero::new(before_new)?.get().min(HUGE_PAGE));
         if is_dense {
             self.advise(chunk, start.addr().get()..start.addr().get() + HUGE_PAGE, true);
             os::collapse_huge_page(start, HUGE_PAGE);

@@ -19,9 +19,11 @@ const FIRST_BUCKETS: usize = 64;
 const GROWTH: usize = 8;
 const SPARSENESS: usize = 4;
 
+/// Threads' ids lie a stack apart on Linux, and a few pages on Windows. The factor was found by a search, and
+/// gives such a series a bucket each.
 #[inline(always)]
 pub fn hash(thread: usize) -> usize {
-    thread.wrapping_mul(0x61C8_8647) >> 32
+    thread.wrapping_mul(0x5418_4B7D) >> 32
 }
 
 /// A cache never leaves its heap, so a reader that races with a change can at worst miss its own, and must
@@ -214,6 +216,18 @@ impl Drop for Members {
         for buckets in self.mapped.into_iter().flatten() {
             // SAFETY: `grow` mapped it at this size, and the table is going.
             unsafe { os::release(buckets.cast(), buckets.len() * size_of::<Bucket>()) };
+        }
+    }
+}
+
+#[test]
+fn threads_that_start_in_a_row_share_no_bucket() {
+    let stacks = (16..=24).map(|bits| (1 << bits) + 4096);
+    for stride in stacks.chain([8 << 10, 16 << 10, 64 << 10]) {
+        for buckets in (0..3).map(|times| FIRST_BUCKETS * GROWTH.pow(times)) {
+            let threads = (0..buckets / SPARSENESS).map(|index| 0x7F12_3456_76C0 - index * stride);
+            let used: std::collections::HashSet<_> = threads.map(|thread| hash(thread) % buckets).collect();
+            assert_eq!(used.len(), buckets / SPARSENESS, "{stride:#x} apart");
         }
     }
 }
