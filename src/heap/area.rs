@@ -29,9 +29,11 @@ unsafe impl Send for Area {}
 
 fn far_address() -> Option<usize> {
     static SERIAL: AtomicUsize = AtomicUsize::new(0);
+    let serial = SERIAL.fetch_add(1, Relaxed);
     // The static's own address differs between copies of the library, and between runs.
-    let random = super::mix(super::mix((&raw const SERIAL).addr()) ^ SERIAL.fetch_add(1, Relaxed));
-    Some((QUIET.start + random % QUIET.len()) >> 30 << 30)
+    let random = super::mix(super::mix((&raw const SERIAL).addr()) ^ serial);
+    // Lines whose addresses agree in the low 28 bits can evict each other from AMD's first-level cache.
+    Some(((QUIET.start + random % QUIET.len()) >> 30 << 30) + ((serial % 16) << 24))
 }
 
 /// For a process whose addresses are restricted, as under a sanitizer. Such an area can seldom grow.

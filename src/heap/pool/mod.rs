@@ -32,7 +32,7 @@ pub use purge::TICK_BUDGET;
 use state::{Cut, State};
 
 /// A process that allocates less than this is never given a huge page.
-const SMALL_PAGED: usize = 512 << 10;
+const SMALL_PAGED: usize = 1 << 20;
 /// A block of more than this has a chunk to itself.
 pub const GIANT: usize = 32 << 20;
 /// What stays warm when the last heap has gone.
