@@ -21,7 +21,7 @@ const BUSY_PAGES: usize = (64 << 10) / PAGE;
 const DENSE_BLOCK: usize = 8 << 10;
 /// One remote batch in so many goes home rather than being reused, so that a thread which keeps blocks to
 /// itself ends up with its own.
-const HOMING_PERIOD: u8 = 8;
+const HOMING_PERIOD: u8 = 32;
 
 impl Heap {
     /// The fast path by itself: a block from this thread's bin, and its usable size.
