@@ -15,8 +15,8 @@ fn compile(toolchain: Toolchain, file: &str) -> native::Compile {
     match toolchain {
         // Names and lines come from a PDB.
         Toolchain::Msvc => compile.flag("-gcodeview").link_flag("-Wl,/debug"),
-        // Wine's dbghelp gives wrong lines for code that lies between the parts of a split function.
-        Toolchain::Mingw => compile.flag("-fno-reorder-blocks-and-partition"),
+        // Wine's dbghelp gives a function the last line of a section that ends where it starts.
+        Toolchain::Mingw => compile.flag("-fno-function-sections"),
         Toolchain::Default | Toolchain::Clang => compile,
     }
 }
