@@ -7,13 +7,13 @@
 
 // No call follows the last free, and the library has no thread, so waiting would change nothing.
 SCENARIO(an_idle_process_keeps_little_of_what_it_freed) {
-    size_t size = one_of({MiB, KiB, 64 * MiB});
+    size_t size = one_of({MiB, KiB, 64 * MiB, 5 * MiB});
     Blocks blocks(GiB / size);
     Usage before = usage();
     Heap heap = Heap::make();
     for (void *&block : blocks) block = heap.touched(size);
     heap.free_all(blocks);
-    check_at_most("kept of 1 GiB", usage().memory - before.memory, 256 * MiB);
+    check_at_most("kept of 1 GiB", usage().memory - before.memory, 96 * MiB);
     heap.destroy();
 }
 

@@ -5,7 +5,7 @@ use core::ops::Range;
 use super::Pool;
 use super::bitmap::Fact;
 use super::chunk::Chunk;
-use super::retention::FLOOR;
+use super::retention::{FLOOR, SURPLUS_PER_FREED_PAGE};
 use crate::heap::area::HUGE_PAGE;
 use crate::heap::page_map::PAGE;
 use crate::heap::span::{Span, SpanList};
@@ -37,7 +37,7 @@ impl Pool {
     #[inline]
     pub fn purge_surplus(&self, freed_pages: usize) {
         if self.has_surplus.get() && freed_pages > 0 {
-            self.purge_surplus_up_to((2 * freed_pages).max(LEAST_SURPLUS));
+            self.purge_surplus_up_to((SURPLUS_PER_FREED_PAGE * freed_pages).max(LEAST_SURPLUS));
         }
     }
 

@@ -11,6 +11,8 @@ pub const FLOOR: usize = (4 << 20) / PAGE;
 /// Kept besides one and a half times what is in use: at first, and at most.
 const FIRST_ALLOWANCE: usize = (64 << 20) / PAGE;
 const LARGEST_ALLOWANCE: usize = (192 << 20) / PAGE;
+/// At least what freeing a page adds to the surplus: itself, and the one and a half that it allowed.
+pub const SURPLUS_PER_FREED_PAGE: usize = 3;
 /// A page that was purged and then needed earns this many, so that a loop pays for the lesson once.
 const REGRET: usize = 4;
 const PERIOD_MS: u64 = 500;
