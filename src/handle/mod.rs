@@ -208,7 +208,10 @@ impl Handle {
 impl Handle {
     #[inline(always)]
     pub fn allocate(&self, size: usize, align: Align) -> Option<NonNull<u8>> {
-        self.as_heap().map_or_else(|| (**self).allocate(size, align), |heap| heap.allocate(size, align))
+        match self.as_heap() {
+            Some(heap) => heap.allocate(size, align),
+            None => (**self).allocate(size, align),
+        }
     }
 
     /// As the C faces mean it: a null block is a new one.
