@@ -134,7 +134,7 @@ pub fn collapse_huge_page(start: NonNull<u8>, size: usize) {
     quietly(|| unsafe { libc::madvise(start.as_ptr().cast(), size, MADV_COLLAPSE) });
 }
 
-/// Whether at least half of a range is in physical memory. It need not be mapped.
+/// Whether well over half of a range is in physical memory. It need not be mapped.
 pub fn is_mostly_resident(start: NonNull<u8>, size: usize) -> bool {
     const STEP: usize = 512 * SYSTEM_PAGE;
     let resident_pages = |offset| {
@@ -143,5 +143,5 @@ pub fn is_mostly_resident(start: NonNull<u8>, size: usize) -> bool {
         quietly(|| unsafe { libc::mincore(at.cast(), STEP.min(size - offset), pages.as_mut_ptr()) });
         pages.iter().filter(|&page| page & 1 == 1).count()
     };
-    (0..size).step_by(STEP).map(resident_pages).sum::<usize>() * SYSTEM_PAGE >= size / 2
+    (0..size).step_by(STEP).map(resident_pages).sum::<usize>() * SYSTEM_PAGE >= size / 8 * 5
 }
