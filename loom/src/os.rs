@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 #[path = "../../src/os/mod.rs"]
 mod real;
@@ -11,8 +12,10 @@ pub use real::*;
 thread_local! {
     /// Threads seen in this run. All of loom's share one real thread.
     static THREADS: Cell<usize> = const { Cell::new(0) };
-    static NOW: Cell<u64> = const { Cell::new(0) };
 }
+
+/// It goes on from one model to the next, as the heap's statics do.
+static NOW: AtomicU64 = AtomicU64::new(0);
 
 loom::thread_local! {
     static SERIAL: usize = THREADS.replace(THREADS.get() + 1);
@@ -30,12 +33,12 @@ pub fn begin_run() {
 }
 
 pub fn let_time_pass() {
-    NOW.set(NOW.get() + 10_000);
+    NOW.fetch_add(10_000, Relaxed);
 }
 
 /// Time otherwise stands still.
 pub fn milliseconds() -> u64 {
-    NOW.get()
+    NOW.load(Relaxed)
 }
 
 pub fn prepare_process_barrier() {}
@@ -47,6 +50,12 @@ pub fn watch_thread_exit() {}
 /// A report that no model is listening for is a failure.
 pub fn show(report: &CStr) {
     panic!("{report:?}")
+}
+
+/// Refuses the heap's random addresses, so that it takes the system's, which repeat. Each run must take the same
+/// steps, and at one address in 130,000 a new block looks as if it had a mark.
+pub fn reserve_at(start: NonNull<u8>, size: usize) -> bool {
+    start.addr().get() > 1 << 46 && real::reserve_at(start, size)
 }
 
 /// Clearing a huge page would take longer than a whole run.
