@@ -77,13 +77,14 @@ impl Habit {
         class.shape().blocks_in(FIRST_CARVING << self.refills.min(CARVING_DOUBLINGS)).max(1)
     }
 
-    /// Notes that the bin has used up its pushes. It gets more if it was quick about that, and else none.
+    /// Notes that the bin has refused a push. It is allowed many only while it uses them up within one tick of the
+    /// clock, since it may have been summoned just as its thread goes quiet.
     #[inline]
     pub fn visited(&mut self, now: u64) {
         self.pushes = match (now as u32).wrapping_sub(self.last_visit) {
             _ if self.last_visit == 0 => FIRST_PUSHES,
             0 => (4 * self.pushes + 3).min(MOST_PUSHES),
-            1..BUSY_MS => self.pushes,
+            1..BUSY_MS => self.pushes.min(FIRST_PUSHES),
             _ => 0,
         };
         self.last_visit = now as u32;

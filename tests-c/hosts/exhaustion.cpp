@@ -13,15 +13,19 @@ static void limit_address_space(long long bytes) {
     CHECK(setrlimit(RLIMIT_AS, &limit) == 0);
 }
 
-// Allocates until the heap says no, checks that it recovers, and frees everything.
+// Allocates until the heap keeps saying no, checks that it recovers, and frees everything.
 template <class NextSize> static void exhaust(const Heap &heap, NextSize next_size) {
     struct Node {
         Node *next;
         size_t size;
     } *list = nullptr;
     long long total = 0;
-    for (size_t size = next_size(); auto *node = static_cast<Node *>(vth_alloc(heap.handle, size));
-         size = next_size()) {
+    // Among mixed sizes, a hole that is too small for one request still serves others.
+    for (int refusals = 0; refusals < 20;) {
+        size_t size = next_size();
+        auto *node = static_cast<Node *>(vth_alloc(heap.handle, size));
+        refusals += !node;
+        if (!node) continue;
         *node = {list, size};
         list = node;
         total += vth_usable_size(heap.handle, node);
